@@ -1,0 +1,1 @@
+"""Planning the work, running it on dask, and resuming it."""

@@ -1,0 +1,1 @@
+"""Finding, reading and cleaning inputs, and writing derivatives."""

@@ -1,0 +1,1 @@
+"""scikit-learn estimators on arrays, with samples or time in rows."""

@@ -1,0 +1,1 @@
+"""Building blocks that several families of methods share."""
