@@ -1,0 +1,40 @@
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from bidsapp.numerics.device import free_bytes, resolve_device, to_device, to_host
+
+
+def test_arrays_return_from_every_device(device):
+    values = np.arange(6, dtype=np.float32).reshape(2, 3)
+    doubled = to_host(2 * to_device(values, resolve_device(device)))
+    np.testing.assert_array_equal(doubled, 2 * values, strict=True)
+    assert free_bytes(device) > 0
+
+
+def test_the_stand_in_gpu_refuses_host_arrays(strict_gpu):
+    assert resolve_device("auto") == "cuda"
+    with pytest.raises((TypeError, ValueError, RuntimeError)):
+        to_device(np.ones(2), "cuda") + np.ones(2)
+
+
+def no_driver(*args):
+    raise RuntimeError("cudaErrorInsufficientDriver")
+
+
+@pytest.mark.parametrize(
+    ("cupy", "reason"),
+    [(None, "not installed"), (SimpleNamespace(exp=no_driver, ones=no_driver), "Driver")],
+)
+def test_without_a_gpu_auto_takes_the_cpu_and_cuda_says_why(monkeypatch, cupy, reason):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    assert resolve_device("auto") == "cpu"
+    with pytest.raises(ValueError, match=reason):
+        resolve_device("cuda")
+
+
+def test_unknown_device():
+    with pytest.raises(ValueError, match="auto, cpu, cuda"):
+        resolve_device("gpu")
