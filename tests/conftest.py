@@ -1,4 +1,7 @@
+import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 # Tests run side by side, so each keeps to one BLAS thread. This must precede NumPy's import.
@@ -57,3 +60,16 @@ def device(request):
     elif request.param == "cupy" and (obstacle := devices.GPU.obstacle()):
         pytest.skip(obstacle)
     return "cpu" if request.param == "numpy" else "cuda"
+
+
+@pytest.fixture(scope="session")
+def validator_errors():
+    """A function that lists the errors which the BIDS validator finds in a dataset."""
+
+    def validate(dataset):
+        command = [Path(sys.executable).with_name("bids-validator-deno"), "--json", dataset]
+        report = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+        assert report["summary"]["totalFiles"] > 0
+        return [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"]
+
+    return validate
