@@ -70,7 +70,7 @@ def decompose(features: Array, fit_intercept: bool = True) -> RidgeBasis:
     """The basis of a float32 or float64 feature matrix, in the cheaper of the two forms."""
     xp = array_namespace(features)
     n_samples, n_features = features.shape
-    mean = xp.astype(xp.mean(xp.astype(features, xp.float64, copy=False), axis=0), features.dtype)
+    mean = xp.astype(xp.sum(features, axis=0, dtype=xp.float64) / n_samples, features.dtype)
     mean = mean if fit_intercept else xp.zeros_like(mean)
     centred = features - mean
     if n_features + fit_intercept >= n_samples:
@@ -138,7 +138,7 @@ class LeaveOneOut:
 
     def errors(self, index: int, targets: Array, projected: Array) -> Array:
         """The sum of the squared residuals of each target."""
-        return _squared_norms(self.residuals(index, targets, projected))
+        return squared_norms(self.residuals(index, targets, projected))
 
 
 class LeaveGroupOut:
@@ -183,11 +183,11 @@ class LeaveGroupOut:
             if not complete:
                 observed = xp.take(targets, rows, axis=0)
                 if span is not None:
-                    total += _squared_norms(observed)
+                    total += squared_norms(observed)
                     observed = span.T @ observed
-                    total -= _squared_norms(observed)
+                    total -= squared_norms(observed)
                 residuals += observed
-            total += _squared_norms(inverses[index] @ residuals)
+            total += squared_norms(inverses[index] @ residuals)
         return total
 
 
@@ -198,7 +198,8 @@ def _residuals(vectors: Array, retained: Array, targets: Array, projected: Array
     return targets - vectors @ ((1 - retained[:, None]) * projected)
 
 
-def _squared_norms(columns: Array) -> Array:
+def squared_norms(columns: Array) -> Array:
+    """The sum of squares of each column."""
     return array_namespace(columns).sum(columns * columns, axis=0)
 
 
