@@ -1,0 +1,225 @@
+"""The estimator: signs, parts of the domain and units around the solver."""
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+
+from bidsapp.methods.base import Estimator
+from bidsapp.methods.transport.grid import GridCost, is_separable
+from bidsapp.methods.transport.kernel import Cost
+from bidsapp.methods.transport.patches import PatchCost
+from bidsapp.methods.transport.problems import PROBLEMS
+from bidsapp.methods.transport.solver import Solution, solve
+from bidsapp.numerics.device import DEVICES, resolve_device
+from bidsapp.numerics.domain import Domain, as_domain
+from bidsapp.numerics.fanout import Mapper
+from bidsapp.numerics.geometry import Grid, Mesh
+from bidsapp.numerics.ranges import Interval
+
+SIGNS = (1, -1)
+SMALLEST_DEFAULT_BLUR = 3.0
+
+Maps = np.ndarray | Sequence[np.ndarray]
+
+
+class Barycenter(Estimator):
+    """An average of maps that moves nearby foci together instead of blurring them.
+
+    The values of a map are masses, and the barycenter is the map to which they can all be moved
+    at the least cost. Positive and negative values are averaged apart, and so is each
+    hemisphere of a surface. The result describes a group; it is not a test statistic.
+
+    Parameters
+    ----------
+    mask : nibabel image or Domain
+        Where the columns lie. Distances are Euclidean in a volume and geodesic on a surface.
+    method : {"kantorovich", "debiased", "unbalanced"}
+        How maps of unequal mass are treated. ``"kantorovich"`` [1]_ lets a virtual point take
+        or give mass; ``"debiased"`` [3]_ scales each map to the mean mass; ``"unbalanced"``
+        [4]_ penalises changes of mass, and alone does not keep the mean mass.
+    p : {1, 2}
+        The power of the distance in the cost. 2 meets foci halfway; 1 acts like a median.
+    blur : float, optional
+        The entropic regularisation in mm: ε = ``blur**p``. By default 3 mm or the spacing of
+        the locations, whichever is larger, and a third of that for ``p=1``.
+    reach : float
+        In mm. For ``"kantorovich"``, the distance to the virtual point: foci over about
+        ``2**(1/p) * reach`` from the barycenter's are not drawn into it. For ``"unbalanced"``,
+        ``reach**p`` weighs the penalty. For it and ``"debiased"``, no move costs more than
+        ``9 * reach**p``.
+    sharpen : bool
+        Undo the blur of the regularisation: by an outer entropy of weight ε/2 [2]_ for
+        ``"kantorovich"``, and by the Sinkhorn divergence [3]_ otherwise.
+    threshold : float
+        Values of smaller magnitude, in the maps' units, count as zero.
+    tol : float
+        Stop once the transport plans misplace less than this share of the mass.
+    max_iter : int
+        The most iterations for each sign and part.
+    device : {"cpu", "cuda", "auto"}
+        Where to compute.
+
+    Attributes
+    ----------
+    barycenter_ : ndarray of shape (n_locations,)
+        In the units of the maps.
+    blur_ : float
+        The blur that was used, in mm.
+    n_iter_ : int
+        The most iterations that a sign of a part took.
+    error_ : float
+        The largest share of mass left misplaced.
+    converged_ : bool
+        Whether that is below ``tol``; if not, ``fit`` warns.
+
+    References
+    ----------
+    .. [1] Gramfort, Peyré and Cuturi (2015). Fast optimal transport averaging of neuroimaging
+       data. IPMI.
+    .. [2] Chizat (2023). Doubly regularized entropic Wasserstein barycenters. arXiv.
+    .. [3] Janati, Cuturi and Gramfort (2020). Debiased Sinkhorn barycenters. ICML.
+    .. [4] Chizat, Peyré, Schmitzer and Vialard (2018). Scaling algorithms for unbalanced optimal
+       transport problems. Mathematics of Computation.
+    """
+
+    parameter_ranges: ClassVar = {
+        "method": tuple(PROBLEMS),
+        "p": (1, 2),
+        "blur": Interval(0, strict=True, optional=True),
+        "reach": Interval(0, strict=True),
+        "sharpen": (True, False),
+        "threshold": Interval(0),
+        "tol": Interval(0, strict=True),
+        "max_iter": Interval(1, integer=True),
+        "device": DEVICES,
+    }
+
+    def __init__(
+        self,
+        mask: Any,
+        *,
+        method: str = "kantorovich",
+        p: int = 2,
+        blur: float | None = None,
+        reach: float = 20.0,
+        sharpen: bool = True,
+        threshold: float = 0.0,
+        tol: float = 2e-3,
+        max_iter: int = 1000,
+        device: str = "cpu",
+    ) -> None:
+        self.mask = mask
+        self.method = method
+        self.p = p
+        self.blur = blur
+        self.reach = reach
+        self.sharpen = sharpen
+        self.threshold = threshold
+        self.tol = tol
+        self.max_iter = max_iter
+        self.device = device
+
+    def fit(
+        self,
+        maps: Maps,
+        y: None = None,
+        sample_weight: np.ndarray | None = None,
+        *,
+        mapper: Mapper = map,
+    ) -> Self:
+        """Average ``maps``, of shape (n_subjects, n_locations), with optional subject weights."""
+        maps = check_maps(maps)
+        weights = np.ones(len(maps)) if sample_weight is None else sample_weight
+        self.fit_weightings(maps, [weights], mapper=mapper)
+        return self
+
+    def fit_weightings(self, maps: Maps, weightings: Maps, *, mapper: Mapper = map) -> np.ndarray:
+        """A barycenter for each row of subject weights, of which the first becomes the fit.
+
+        The rows, such as halves or resamples of the group, share the distances and the mapper.
+        """
+        self.check_parameters()
+        maps, device = check_maps(maps), resolve_device(self.device)
+        weightings = [check_weights(weights, len(maps)) for weights in weightings]
+        domain = as_domain(self.mask, maps.shape[1])
+        self.blur_ = self.blur or default_blur(domain, self.p)
+        barycenters, solutions = np.zeros((len(weightings), domain.size)), []
+        for part, columns in zip(domain.parts, domain.slices, strict=True):
+            if part.size:
+                solved = self._solve_part(part, maps[:, columns], weightings, device, mapper)
+                signs = np.reshape([one.values for one in solved], (-1, len(SIGNS), part.size))
+                barycenters[:, columns] = SIGNS @ signs
+                solutions += solved
+        self.barycenter_ = barycenters[0]
+        self._record_convergence(solutions)
+        return barycenters
+
+    def _solve_part(
+        self, part: Grid | Mesh, maps: np.ndarray, weightings: Maps, device: str, mapper: Mapper
+    ) -> list[Solution]:
+        power, reach_cost = int(self.p), float(self.reach**self.p)
+        problem = PROBLEMS[self.method](float(self.blur_**power), reach_cost, self.sharpen)
+        cost = make_cost(part, power, problem.cap_per_reach * reach_cost)
+        settings = {"tol": self.tol, "max_iter": self.max_iter, "device": device}
+        task = partial(_solve_sign, maps, self.threshold, problem=problem, cost=cost, **settings)
+        # Each solve sizes its batches to the whole GPU, so there they take turns.
+        return list((mapper if device == "cpu" else map)(task, list(product(weightings, SIGNS))))
+
+    def _record_convergence(self, solutions: list[Solution]) -> None:
+        self.n_iter_ = max(solution.n_iter for solution in solutions)
+        self.error_ = float(np.max([solution.error for solution in solutions]))
+        self.converged_ = self.error_ < self.tol
+        if not self.converged_:
+            warnings.warn(
+                f"The barycenter did not converge in {self.max_iter} iterations: its plans "
+                f"misplace {self.error_:.2g} of the mass, and tol is {self.tol:g}. Raise max_iter "
+                "or blur.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+
+def _solve_sign(
+    maps: np.ndarray, threshold: float, piece: tuple[np.ndarray, int], **settings: Any
+) -> Solution:
+    weights, sign = piece
+    return solve(np.where(sign * maps >= threshold, abs(maps), 0), weights, **settings)
+
+
+def make_cost(part: Grid | Mesh, power: int, cap: float) -> Cost:
+    separable = isinstance(part, Grid) and is_separable(part)
+    return GridCost(part, power, cap) if separable else PatchCost(part, power, cap)
+
+
+def default_blur(domain: Domain, p: int) -> float:
+    """A blur at which neighbours still exchange mass freely, and foci are not widened."""
+    spacings = [SMALLEST_DEFAULT_BLUR]
+    for part in domain.parts:
+        if isinstance(part, Grid):
+            spacings.append(np.prod(part.voxel_size) ** (1 / 3))
+        elif len(edges := part.edges):
+            ends = part.coordinates[edges]
+            spacings.append(np.median(np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1)))
+    return round(float(max(spacings)), 2) / (1 if p == 2 else 3)
+
+
+def check_maps(maps: Maps) -> np.ndarray:
+    """The maps, which may come lazily, as one finite matrix."""
+    rows = maps if hasattr(maps, "shape") else list(maps)
+    return check_array(rows, dtype=[np.float64, np.float32], input_name="maps")
+
+
+def check_weights(weights: np.ndarray, n_maps: int) -> np.ndarray:
+    """Subject weights that sum to one."""
+    weights = np.asarray(weights, float)
+    if weights.shape != (n_maps,):
+        raise ValueError(f"{n_maps} maps need {n_maps} weights; got shape {weights.shape}.")
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+        raise ValueError("Weights must be finite, not negative, and not all zero.")
+    return weights / weights.sum()
