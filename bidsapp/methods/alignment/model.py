@@ -1,0 +1,199 @@
+"""The shared response model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from bidsapp.methods.alignment.forms import (
+    GramForm,
+    Reduced,
+    check_form,
+    checked_forms,
+    reduce_subject,
+)
+from bidsapp.methods.alignment.selection import Recipe, added_weights, fit_forms
+from bidsapp.methods.alignment.series import Subject, as_subjects
+from bidsapp.methods.alignment.space import Aligner, DeferredMaps, MappedSpace, fit_maps
+from bidsapp.numerics.device import DEVICES, resolve_device
+from bidsapp.numerics.fanout import Mapper, RandomState, spawn_seeds
+from bidsapp.numerics.ranges import Interval
+
+MODELS = ("probabilistic", "deterministic")
+PROJECTIONS = ("auto", "ridge", "orthonormal")
+SPACE_ARRAYS = (
+    "shared_response",
+    "reference",
+    "response_covariance",
+    "noise_variance",
+    "objective",
+)
+SUBJECT_ARRAYS = ("means", "projections", "maps")
+
+
+class SharedResponseModel(MappedSpace):
+    """Align subjects who had the same stimulus at the same time points (Chen et al. 2015).
+
+    Each subject's series is one shared response times orthonormal maps, plus noise. Subjects
+    may have different voxels. Voxels are centred but not scaled: z-score them first. A subject
+    with more voxels than volumes is reduced to its Gram matrix (Richard and Thirion 2023), so
+    a lazy sequence is read one subject at a time, twice.
+
+    Parameters
+    ----------
+    n_components : int or None
+        The dimension of the shared space; lowered, with a warning, to what the data can have.
+        ``None`` chooses it by segment matching on the last quarter of the volumes.
+    n_iter : int
+        The number of iterations.
+    model : {"probabilistic", "deterministic"}
+        The probabilistic model gives less weight to noisy subjects.
+    projection : {"auto", "ridge", "orthonormal"}
+        How `transform` goes to the shared space: by ridge regression from a subject's voxels to
+        the others' response, or by the orthonormal maps. ``"auto"`` takes whichever does better
+        on volumes held out of the training data, where the ridge penalty is chosen too.
+    device : {"cpu", "cuda", "auto"}
+        Where the products over voxels are computed.
+    random_state : int, Generator or None
+        Seeds the start.
+
+    Attributes
+    ----------
+    shared_response_ : ndarray of shape (n_volumes, n_components_)
+        Defined up to a rotation.
+    projections_ : list of ndarray of shape (n_voxels, n_components_)
+        What `transform` multiplies each centred series by.
+    maps_ : sequence of ndarray of shape (n_voxels, n_components_)
+        The orthonormal maps. Under a ridge projection each is computed when asked for, from
+        the training series, which must therefore stay as they are. A pickle holds the maps.
+    reference_ : ndarray of shape (n_volumes, n_components_)
+        The mean orthonormal projection, which an added subject's ridge learns to predict.
+    means_ : list of ndarray of shape (n_voxels,)
+    n_components_ : int
+    penalty_ : float or None
+        The ridge penalty over the summed variance of the voxels; ``None`` if orthonormal.
+    noise_variance_ : ndarray of shape (n_subjects,)
+        Of the subjects who took part in the fit.
+    response_covariance_ : ndarray of shape (n_components_, n_components_)
+    objective_ : ndarray of shape (n_iter,)
+        The log-likelihood, or minus half the squared error, after each iteration.
+    component_curve_ : ComponentCurve or None
+        The validation behind ``n_components=None``.
+    """
+
+    parameter_ranges: ClassVar = {
+        **Aligner.parameter_ranges,
+        "n_components": Interval(1, integer=True, optional=True),
+        "model": MODELS,
+        "projection": PROJECTIONS,
+        "device": DEVICES,
+    }
+
+    def __init__(
+        self,
+        n_components: int | None = 50,
+        n_iter: int = 10,
+        *,
+        model: str = "probabilistic",
+        projection: str = "auto",
+        device: str = "cpu",
+        random_state: RandomState = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.n_iter = n_iter
+        self.model = model
+        self.projection = projection
+        self.device = device
+        self.random_state = random_state
+
+    def recipe(self) -> Recipe:
+        """The checked settings, as the solver takes them."""
+        self.check_parameters()
+        seed = spawn_seeds(self.random_state, 1)[0]
+        probabilistic = self.model == "probabilistic"
+        return Recipe(self.n_components, self.n_iter, probabilistic, self.projection, seed)
+
+    def reducer(self) -> Callable[[Subject], Reduced]:
+        """The function that gives the form in which the solver sees a subject."""
+        return partial(reduce_subject, device=resolve_device(self.device))
+
+    def fit(self, series: Sequence[Any], y: None = None, *, mapper: Mapper = map) -> Self:
+        """Fit on a sequence with one matrix of volumes by voxels for each subject."""
+        recipe, subjects = self.recipe(), as_subjects(series)
+        reduced = list(mapper(self.reducer(), subjects))
+        fit = fit_forms(checked_forms(reduced), recipe, mapper)
+        self._keep(fit.solution)
+        self.penalty_, self.component_curve_ = fit.penalty, fit.curve
+        self.reference_ = fit.reference
+        self.means_, self.projections_, self.maps_ = [], [], DeferredMaps([])
+        return self._append(subjects, reduced, fit.weights, mapper)
+
+    def add_subjects(self, series: Sequence[Any], *, mapper: Mapper = map) -> Self:
+        """Align more subjects, who had the training stimulus, and leave the space as it is."""
+        check_is_fitted(self)
+        subjects, weights = as_subjects(series), []
+        reduced = list(mapper(self.reducer(), subjects))
+        for number, subject in enumerate(reduced):
+            check_form(subject, number, len(self.shared_response_))
+            if subject.form.n_voxels < self.n_components_:
+                raise ValueError(
+                    f"Subject {number} has {subject.form.n_voxels} voxels, fewer than the "
+                    f"model's {self.n_components_} components."
+                )
+            weights.append(
+                added_weights(subject.form, self.shared_response_, self.reference_, self.penalty_)
+            )
+        return self._append(subjects, reduced, weights, mapper)
+
+    def to_arrays(self, subjects: bool = True) -> dict[str, np.ndarray]:
+        """The model as plain arrays for ``numpy.savez``; adding subjects needs no ``subjects``."""
+        check_is_fitted(self)
+        arrays = {name: getattr(self, f"{name}_") for name in SPACE_ARRAYS}
+        arrays["penalty"] = np.array(self.penalty_ or 0.0)
+        for number in range(len(self.means_) if subjects else 0):
+            for name in SUBJECT_ARRAYS:
+                arrays[f"{name}_{number}"] = getattr(self, f"{name}_")[number]
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        """The fitted model that `to_arrays` gave, for example from ``numpy.load``."""
+        if missing := [name for name in (*SPACE_ARRAYS, "penalty") if name not in arrays]:
+            raise ValueError(f"This is no shared response model: it lacks {', '.join(missing)}.")
+        model = cls(arrays["shared_response"].shape[1], len(arrays["objective"]))
+        for name in SPACE_ARRAYS:
+            setattr(model, f"{name}_", arrays[name])
+        model.penalty_, model.component_curve_ = float(arrays["penalty"]) or None, None
+        model.n_components_ = model.shared_response_.shape[1]
+        count = sum(name.startswith("means_") for name in arrays)
+        means, projections, maps = (
+            [arrays[f"{name}_{number}"] for number in range(count)] for name in SUBJECT_ARRAYS
+        )
+        model.means_, model.projections_, model.maps_ = means, projections, DeferredMaps(maps)
+        return model
+
+    def _append(
+        self,
+        subjects: list[Subject],
+        reduced: list[Reduced],
+        weights: list[np.ndarray],
+        mapper: Mapper,
+    ) -> Self:
+        dual = [isinstance(subject.form, GramForm) for subject in reduced]
+        tasks = zip(subjects, weights, dual, strict=True)
+        projections = list(mapper(partial(_to_voxels, resolve_device(self.device)), tasks))
+        deferred = [
+            partial(fit_maps, subject, self.shared_response_, known.signature)
+            for subject, known in zip(subjects, reduced, strict=True)
+        ]
+        self.maps_ += DeferredMaps(projections if self.penalty_ is None else deferred)
+        self.projections_ = self.projections_ + projections
+        self.means_ = self.means_ + [subject.mean for subject in reduced]
+        return self
+
+
+def _to_voxels(device: str, task: tuple[Subject, np.ndarray, bool]) -> np.ndarray:
+    subject, weights, dual = task
+    return subject.open().backproject(weights, device) if dual else weights

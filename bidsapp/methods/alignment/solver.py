@@ -1,0 +1,157 @@
+"""The one solver of every shared response model: fit the maps, then the response, in turn."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bidsapp.methods.alignment.forms import Form
+from bidsapp.numerics.fanout import RandomState
+
+NOISE_FLOOR = 1e-5
+POWER_STEPS = 2
+
+
+class Group(ABC):
+    """Subjects, with their sums of squares and numbers of voxels, and a way to fit their maps."""
+
+    energies: np.ndarray
+    n_voxels: np.ndarray
+
+    @abstractmethod
+    def align(self, response: np.ndarray) -> np.ndarray:
+        """Fit orthonormal maps to ``response``; give each subject's projection on them."""
+
+
+class LinearGroup(Group):
+    """Subjects whose maps are ``polar(X.T @ response)``, which needs only ``X @ X.T``."""
+
+    dtype: np.dtype
+    n_volumes: int
+
+    @abstractmethod
+    def apply(self, courses: np.ndarray) -> np.ndarray:
+        """``X @ X.T @ courses`` for each subject."""
+
+    def align(self, response: np.ndarray) -> np.ndarray:
+        # Along its principal axes, weak components keep their precision in float32.
+        variances, axes = np.linalg.eigh(response.T @ response)
+        scale = variances[-1] or 1.0
+        variances, courses = variances / scale, (response @ (axes / scale**0.5)).astype(self.dtype)
+        products = self.apply(courses)
+        values, vectors = np.linalg.eigh((courses.T @ products).astype(np.float64))
+        rounding = np.finfo(self.dtype).eps * self.energies[:, None] * (variances @ vectors**2)
+        present = values > np.maximum(rounding, 1e-14 * abs(values[:, -1:]))
+        roots = present / np.sqrt(np.where(present, values, 1))
+        self.factors = ((vectors * roots[:, None, :]) @ (vectors.mT @ axes.T)).astype(self.dtype)
+        return products @ self.factors
+
+
+class FormGroup(LinearGroup):
+    """Subjects of any sizes, each in its own form."""
+
+    def __init__(self, forms: Sequence[Form]) -> None:
+        self.forms = forms
+        self.dtype, self.n_volumes = forms[0].matrix.dtype, len(forms[0].matrix)
+        self.energies = np.array([form.energy for form in forms])
+        self.n_voxels = np.array([form.n_voxels for form in forms])
+
+    def apply(self, courses: np.ndarray) -> np.ndarray:
+        self._backprojected = [form.backproject(courses) for form in self.forms]
+        products = np.empty((len(self.forms), *courses.shape), self.dtype)
+        for form, weights, product in zip(self.forms, self._backprojected, products, strict=True):
+            np.matmul(form.matrix, weights, out=product)
+        return products
+
+    def weights(self) -> list[np.ndarray]:
+        """The orthonormal maps of the last `align`, as weights of each form."""
+        return list(map(np.matmul, self._backprojected, self.factors))
+
+
+class StackGroup(LinearGroup):
+    """Many small subjects of one size, as an array of subjects by voxels by volumes."""
+
+    def __init__(self, stack: np.ndarray, energies: np.ndarray) -> None:
+        self.stack, self.energies = stack, energies
+        self.dtype, self.n_volumes = stack.dtype, stack.shape[2]
+        self.n_voxels = np.full(len(stack), stack.shape[1])
+
+    def apply(self, courses: np.ndarray) -> np.ndarray:
+        self._backprojected = self.stack @ courses
+        return self.stack.mT @ self._backprojected
+
+    def weights(self) -> np.ndarray:
+        """The orthonormal maps of the last `align`."""
+        return self._backprojected @ self.factors
+
+
+class Solution(NamedTuple):
+    """The response, each subject's projection on its final maps, and the model's variances.
+
+    ``objective`` has an entry for each iteration, and never falls: the log-likelihood, or
+    minus half the squared error.
+    """
+
+    response: np.ndarray
+    projections: np.ndarray
+    covariance: np.ndarray
+    noise: np.ndarray
+    objective: np.ndarray
+
+
+def leading_response(group: LinearGroup, n_components: int, seed: RandomState) -> np.ndarray:
+    """A start near the group's leading time courses, the strongest roughly first.
+
+    From a white start the iterations stall in a solution that generalises far worse.
+    """
+    shape = (group.n_volumes, n_components)
+    basis = np.random.default_rng(seed).standard_normal(shape).astype(group.dtype)
+    shares = (group.energies.mean() / group.energies).astype(group.dtype) / len(group.energies)
+    for _ in range(POWER_STEPS):
+        basis, triangle = np.linalg.qr(np.tensordot(shares, group.apply(basis), axes=1))
+    return basis.astype(np.float64) * np.sqrt(abs(triangle.diagonal()).mean(dtype=np.float64))
+
+
+def alternate(
+    group: Group,
+    response: np.ndarray,
+    n_iter: int,
+    probabilistic: bool = True,
+    uncertainty: np.ndarray | float = 0.0,
+) -> Solution:
+    """Run ``n_iter`` iterations from a response, whose posterior covariance is ``uncertainty``.
+
+    The probabilistic model is fitted by EM (Chen et al. 2015), the deterministic one by
+    alternating least squares.
+    """
+    n_volumes, objective = len(response), []
+    for _ in range(n_iter):
+        used = response
+        covariance = uncertainty + used.T @ used / n_volumes
+        projections = group.align(used)
+        products = np.vecdot(projections.reshape(len(projections), -1), used.ravel())
+        errors = group.energies - 2 * products + n_volumes * covariance.trace()
+        noise = np.maximum(errors, NOISE_FLOOR * group.energies) / (n_volumes * group.n_voxels)
+        noise = np.maximum(noise, 1e-12 * noise.max() + 1e-300)
+        if probabilistic:
+            response, uncertainty, value = posterior(group, projections, covariance, noise)
+        else:
+            response, value = projections.mean(axis=0, dtype=np.float64), -errors.sum() / 2
+        objective.append(value)
+    return Solution(used, projections, covariance, noise, np.array(objective))
+
+
+def posterior(
+    group: Group, projections: np.ndarray, covariance: np.ndarray, noise: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The E-step: the response's mean and covariance, and the log-likelihood of the data."""
+    n_volumes, precision = projections.shape[1], np.sum(1 / noise)
+    shares = (1 / noise / precision).astype(projections.dtype)
+    evidence = np.tensordot(shares, projections, axes=1).astype(np.float64) * precision
+    system = np.eye(len(covariance)) + precision * covariance
+    uncertainty = np.linalg.solve(system, covariance)
+    response = evidence @ uncertainty
+    log_det = np.linalg.slogdet(system)[1] + group.n_voxels @ np.log(2 * np.pi * noise)
+    distance = np.sum(group.energies / noise) - np.vdot(evidence, response)
+    return response, uncertainty, -float(n_volumes * log_det + distance) / 2
