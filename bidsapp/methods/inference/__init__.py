@@ -1,0 +1,23 @@
+"""Tests on the weights of a linear decoder, with control of false detections."""
+
+from bidsapp.methods.inference.clustered import CDL, ECDL, ECKO
+from bidsapp.methods.inference.estimators import (
+    CorrectedRidge,
+    DesparsifiedLasso,
+    Knockoffs,
+    MultiSplit,
+)
+from bidsapp.methods.inference.marginal import MarginalTest, Relevance, cross_relevance
+
+__all__ = [
+    "CDL",
+    "ECDL",
+    "ECKO",
+    "CorrectedRidge",
+    "DesparsifiedLasso",
+    "Knockoffs",
+    "MarginalTest",
+    "MultiSplit",
+    "Relevance",
+    "cross_relevance",
+]

@@ -1,0 +1,156 @@
+"""From samples, with their groups and covariates, to rows that follow ``y = Xw + noise``.
+
+Every step is a linear combination of samples, the same for ``X`` and ``y``. The intercept and
+the covariates are rotated away, which costs a row each and leaves the others uncorrelated;
+residuals would not be, and would leak from fold to fold.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import linalg
+
+from bidsapp.numerics.fanout import chunks
+
+MIN_ROWS = 4
+COLUMNS_PER_CHUNK = 2048
+# Shares of the target's variance between groups. Above the first, a group is one observation;
+# below the second, samples are compared within their group only.
+MOSTLY_BETWEEN = 0.9
+MOSTLY_WITHIN = 0.5
+
+
+class Rows(NamedTuple):
+    """Columns and a target with a mean square of one, to be fitted without an intercept."""
+
+    X: np.ndarray
+    y: np.ndarray
+    groups: np.ndarray | None
+    """Each row's group, from 0, or None if all rows are independent."""
+
+
+def prepare_rows(
+    X: ArrayLike,
+    y: ArrayLike,
+    groups: ArrayLike | None,
+    covariates: ArrayLike | None,
+    *,
+    independent: bool,
+) -> tuple[Rows, np.ndarray]:
+    """The rows to test, and which columns of ``X`` vary and so are part of them.
+
+    With ``independent``, each group is reduced to a single row.
+    """
+    X, target = np.asarray(X), _numeric_target(y)
+    if X.ndim != 2 or len(X) != len(target):
+        raise ValueError(f"X must have a row for each of {len(target)} targets; got {X.shape}.")
+    nuisance = _nuisance(covariates, len(target))
+    codes = np.arange(len(target)) if groups is None else _group_codes(groups, len(target))
+    combination, codes = _combine_groups(target, codes, independent)
+    left, strengths, _ = linalg.svd(combination @ nuisance, full_matrices=False)
+    rank = np.count_nonzero(strengths > 1e-8)
+    # Householder reflections change each remaining row only a little, so it keeps its group.
+    combination = linalg.qr(left[:, :rank])[0][:, rank:].T @ combination if rank else combination
+    codes = np.unique(codes[rank:], return_inverse=True)[1]
+    if len(codes) < MIN_ROWS or not codes.any():
+        raise ValueError(
+            f"Too few observations: {len(codes)} are left once groups, the mean and covariates "
+            f"are accounted for, and at least {MIN_ROWS} from two groups are needed."
+        )
+    target = combination @ target
+    spread = np.sqrt(np.mean(target**2))
+    if spread < 1e-6:
+        raise ValueError("The covariates explain the whole target, which leaves nothing to test.")
+    columns, varies = _standardised_columns(X, combination.astype(np.float32))
+    dependent = codes.max() + 1 < len(codes)
+    return Rows(columns, target / spread, codes if dependent else None), varies
+
+
+def deal_folds(rows: Rows, n_folds: int, rng: np.random.Generator) -> np.ndarray:
+    """A random fold number for each row, the same within a group."""
+    groups = np.arange(len(rows.y)) if rows.groups is None else rows.groups
+    return rng.permutation(groups.max() + 1)[groups] % n_folds
+
+
+def _numeric_target(y: ArrayLike) -> np.ndarray:
+    """Standardised numbers; of two labels, the one that sorts last is the higher."""
+    values = np.asarray(y)
+    if values.ndim != 1 or pd.isna(values).any():
+        raise ValueError("y must be one-dimensional, with no NaN or missing value.")
+    values = pd.Series(values).infer_objects().to_numpy()
+    if values.dtype.kind not in "biuf":
+        labels, values = np.unique(values, return_inverse=True)
+        if len(labels) > 2:
+            raise ValueError(f"y must hold numbers or two labels; it has {len(labels)} labels.")
+    values = values.astype(float)
+    if not np.isfinite(values).all() or len(np.unique(values)) < 2:
+        raise ValueError("y must be finite and take at least two values.")
+    return (values - values.mean()) / values.std()
+
+
+def _nuisance(covariates: ArrayLike | None, n_samples: int) -> np.ndarray:
+    """The intercept and the standardised covariates, with indicators for those that are text."""
+    if covariates is None or not np.size(covariates):
+        return np.ones((n_samples, 1))
+    table = pd.DataFrame(covariates).infer_objects()
+    values = pd.get_dummies(table).to_numpy(float)
+    if len(table) != n_samples or table.isna().any(axis=None) or not np.isfinite(values).all():
+        raise ValueError(f"covariates must have {n_samples} rows, with no missing value.")
+    values = values[:, np.ptp(values, axis=0) > 0]
+    return np.column_stack([np.ones(n_samples), (values - values.mean(0)) / values.std(0)])
+
+
+def _group_codes(groups: ArrayLike, n_samples: int) -> np.ndarray:
+    names = np.asarray(groups)
+    if names.shape != (n_samples,) or pd.isna(names).any():
+        raise ValueError(f"groups must name a group for each of the {n_samples} samples.")
+    return np.unique(names, return_inverse=True)[1]
+
+
+def _combine_groups(
+    y: np.ndarray, codes: np.ndarray, independent: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weight of each sample in each row, and the group of each row."""
+    members = codes == np.arange(codes.max() + 1)[:, None]
+    averaging = members / members.sum(axis=1, keepdims=True)
+    means = (averaging @ y)[codes]
+    between = np.mean(means**2)
+    if between > MOSTLY_BETWEEN or (between > MOSTLY_WITHIN and independent):
+        return averaging, np.arange(len(members))
+    if between > MOSTLY_WITHIN:
+        return np.eye(len(y)), codes
+    if independent:
+        contrasts = members * (y - means)
+        norms = np.linalg.norm(contrasts, axis=1)
+        varies = norms > 1e-8
+        return contrasts[varies] / norms[varies, None], np.flatnonzero(varies)
+    sizes = members.sum(axis=1)
+    contrasts = np.zeros((len(y) - len(sizes), len(y)))
+    row_codes = np.repeat(np.arange(len(sizes)), sizes - 1)
+    for group in np.flatnonzero(sizes > 1):
+        contrasts[np.ix_(row_codes == group, members[group])] = linalg.helmert(sizes[group])
+    return contrasts, row_codes
+
+
+def _standardised_columns(X: np.ndarray, combination: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One float32 copy, made a few columns at a time."""
+    columns = np.empty((len(combination), X.shape[1]), np.float32)
+    varies = np.zeros(X.shape[1], bool)
+    kept = 0
+    for chunk in chunks(X.shape[1], COLUMNS_PER_CHUNK):
+        block = X[:, chunk].astype(float)
+        if not np.isfinite(block).all():
+            raise ValueError("X contains NaN or infinite values.")
+        # Offsets and units go before the precision drops. The combination cancels constants.
+        block -= block[0].copy()
+        block /= np.maximum(np.abs(block).max(axis=0), np.finfo(float).tiny)
+        block = combination @ block.astype(np.float32)
+        spread = np.sqrt(np.mean(block**2, axis=0))
+        varies[chunk] = keep = spread > 1e-5
+        columns[:, kept : kept + keep.sum()] = block.compress(keep, axis=1) / spread[keep]
+        kept += keep.sum()
+    if not kept:
+        raise ValueError("No column of X varies once the mean and covariates are removed.")
+    return np.ascontiguousarray(columns[:, :kept]), varies
