@@ -1,6 +1,6 @@
 """Symmetric positive-definite matrices: factors, matrix functions and the geometric mean."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -79,7 +79,7 @@ def from_vector(vector: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def tangent_vectors(whitening: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
+def tangent_vectors(whitening: np.ndarray, matrices: Iterable[np.ndarray]) -> np.ndarray:
     """The vectorised logarithm of ``whitening @ matrix @ whitening.T`` for each matrix."""
     logarithms = (map_eigenvalues(np.log, whitening @ matrix @ whitening.T) for matrix in matrices)
     return np.array([to_vector(logarithm) for logarithm in logarithms])

@@ -1,0 +1,162 @@
+"""Predicting a target from connectomes, with everything learned inside the folds."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+
+from bidsapp.methods.base import Estimator
+from bidsapp.methods.connectivity import design
+from bidsapp.methods.connectivity.group import Inductive, Subjects, map_subjects
+from bidsapp.methods.connectivity.series import LazyMap
+from bidsapp.methods.connectivity.shrinkage import PopulationShrinkage
+from bidsapp.numerics import spd
+from bidsapp.numerics.fanout import Mapper, RandomState
+from bidsapp.numerics.ranges import Interval
+from bidsapp.numerics.ridge import fit_ridge
+from bidsapp.numerics.splits import Fold, balanced_folds
+
+# Relative to the subjects' mean squared distance from their centre.
+PENALTIES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0)
+MIN_SUBJECTS = 10
+
+
+class ConnectomePrediction(Estimator):
+    """The cross-validated score of a ridge model on tangent-space connectomes.
+
+    The population prior, the tangent space, the covariates' effects and the penalty all come
+    from each fold's training subjects. Text or two values are classified; numbers are regressed.
+
+    Parameters
+    ----------
+    estimator : Inductive, optional
+        Gives the covariances; `PopulationShrinkage` by default.
+    n_folds, n_permutations : int
+    random_state : int, optional
+
+    Attributes
+    ----------
+    predictions_, folds_ : ndarray of shape (n_subjects,)
+        Each subject's held-out prediction and fold.
+    metric_ : str
+        ``"balanced_accuracy"`` or ``"r2"``, the latter against the training subjects' mean.
+    score_, chance_, pvalue_ : float
+        The p-value comes from shuffling the target within folds and fitting again.
+    null_scores_ : ndarray of shape (n_permutations,)
+    """
+
+    parameter_ranges: ClassVar[dict[str, Any]] = {
+        "n_folds": Interval(2, integer=True),
+        "n_permutations": Interval(1, integer=True),
+    }
+
+    def __init__(
+        self,
+        estimator: Inductive | None = None,
+        n_folds: int = 5,
+        n_permutations: int = 999,
+        random_state: RandomState = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.n_folds = n_folds
+        self.n_permutations = n_permutations
+        self.random_state = random_state
+
+    def fit(
+        self,
+        subjects: Subjects,
+        target: ArrayLike,
+        covariates: ArrayLike | None = None,
+        *,
+        mapper: Mapper = map,
+    ) -> Self:
+        """Score volumes-by-regions arrays, one for each subject, against a target."""
+        self.check_parameters()
+        values = design.check_target(target, len(subjects))
+        if reason := too_few_subjects(values):
+            raise ValueError(f"Prediction needs {reason}.")
+        nuisance = design.covariate_columns(covariates, len(values))
+        groups = design.levels(values)
+        coded = values.astype(float) if groups is None else np.searchsorted(groups, values)
+        rng = np.random.default_rng(self.random_state)
+        folds = balanced_folds(np.arange(len(values)), coded, self.n_folds, rng)
+        # Column 0 is the true target. Features never see it, so all columns share them.
+        targets = np.tile(coded[:, None], self.n_permutations + 1)
+        for _, test in folds:
+            targets[test, 1:] = rng.permuted(targets[test, 1:], axis=0)
+
+        predicted, baseline = np.empty_like(targets), np.empty(len(values))
+        self.folds_ = np.empty(len(values), int)
+        for number, fold in enumerate(folds):
+            train, test = fold
+            features = _coordinates(self._embed(subjects, train, mapper), nuisance, train)
+            predict = _regress if groups is None else _classify
+            predicted[test], baseline[test] = predict(features, targets, fold), coded[train].mean()
+            self.folds_[test] = number
+
+        if groups is None:
+            scores = 1 - np.sum((predicted - targets) ** 2, 0) / np.sum((coded - baseline) ** 2)
+            self.metric_, self.chance_, self.predictions_ = "r2", 0.0, predicted[:, 0]
+        else:
+            scores = np.sum((predicted == targets) / np.bincount(coded)[targets], 0) / len(groups)
+            self.metric_, self.chance_ = "balanced_accuracy", 1 / len(groups)
+            self.predictions_ = groups[predicted[:, 0]]
+        self.score_, self.null_scores_ = float(scores[0]), scores[1:]
+        reached = np.sum(self.null_scores_ >= self.score_ - 1e-12)
+        self.pvalue_ = float(design.permutation_p(reached, self.n_permutations))
+        return self
+
+    def _embed(self, subjects: Subjects, train: np.ndarray, mapper: Mapper) -> np.ndarray:
+        estimator = PopulationShrinkage() if self.estimator is None else clone(self.estimator)
+        estimator.fit(LazyMap(subjects.__getitem__, train.tolist()), mapper=mapper)
+        covariances = estimator.transform(subjects, mapper=mapper)
+        return tangent_features(covariances, train.tolist(), mapper)
+
+
+def too_few_subjects(target: np.ndarray) -> str | None:
+    """What a prediction of this target lacks, if anything."""
+    if len(target) < MIN_SUBJECTS:
+        return f"at least {MIN_SUBJECTS} subjects"
+    if design.levels(target) is not None and np.unique(target, return_counts=True)[1].min() < 3:
+        return "at least 3 subjects in each group"
+    return None
+
+
+def tangent_features(
+    covariances: np.ndarray, reference: Sequence[int], mapper: Mapper = map
+) -> np.ndarray:
+    """Correlations in the tangent space at the arithmetic mean of the ``reference`` subjects."""
+    total = sum(spd.unit_diagonal(covariances[index]) for index in reference)
+    embed = partial(_tangent_vector, spd.power(np.asarray(total) / len(reference), -0.5))
+    return map_subjects(embed, covariances, len(covariances), mapper)
+
+
+def _tangent_vector(whitening: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    return spd.tangent_vectors(whitening, [spd.unit_diagonal(covariance)])[0]
+
+
+def _coordinates(features: np.ndarray, nuisance: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """As few columns as subjects, with the features' inner products once covariates are removed."""
+    values, vectors = np.linalg.eigh(features @ features.T)
+    points = vectors * np.sqrt(np.maximum(values, 0))
+    points -= nuisance @ np.linalg.lstsq(nuisance[train], points[train])[0]
+    return points / np.sqrt(np.mean(np.sum(points[train] ** 2, axis=1)) + 1e-300)
+
+
+def _regress(features: np.ndarray, targets: np.ndarray, fold: Fold) -> np.ndarray:
+    train, test = fold
+    coefficients, intercept, _ = fit_ridge(features[train], targets[train], PENALTIES)
+    return features[test] @ coefficients + intercept
+
+
+def _classify(features: np.ndarray, targets: np.ndarray, fold: Fold) -> np.ndarray:
+    evidence = []
+    for code in range(targets.max() + 1):
+        member = (targets == code).astype(float)
+        share = member[fold[0]].mean(axis=0)
+        # Dividing by the group's share favours no group, as balanced accuracy requires.
+        evidence.append(_regress(features, member, fold) / share)
+    return np.argmax(evidence, axis=0)
