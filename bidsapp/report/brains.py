@@ -55,7 +55,9 @@ def brain_map(
     image, labels = _mosaic([row for row in (surfaces, slices) if row], scale)
     inches = min((WIDTH - 1) / image.shape[1], 0.012)
     figure, axes = new_figure(
-        width=max(inches * image.shape[1] + 1, 5), height=inches * len(image) + 0.4, title=title
+        width=max(inches * image.shape[1] + 1, 5),
+        height=max(inches * len(image) + 0.4, 1.5),
+        title=title,
     )
     axes.set_axis_off()
     axes.imshow(image, interpolation="nearest")
