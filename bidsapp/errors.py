@@ -37,3 +37,7 @@ class CannotWrite(AppError):
 
 class Unsuited(BadData):
     """The data are sound, but a stage cannot use them: a skip, unless it was asked for by name."""
+
+
+class Excluded(Unsuited):
+    """A stated rule left nothing to work on, which is listed and is no failure."""

@@ -5,6 +5,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from bidsapp.errors import AppError
 from bidsapp.io.names import Entities, format_entities
 
 NATIVE_SPACES = {"native", "T1w", "T2w", "anat", "func", "run", "boldref", "sbref", "fsnative"}
@@ -37,6 +38,8 @@ class Input:
     confounds: Path | None = None
     mask: Path | None = None
     notes: tuple[str, ...] = ()
+    problem: AppError | None = None
+    """Why it cannot be used, which fails the jobs that need it and no others."""
 
     @property
     def subject(self) -> str:

@@ -37,6 +37,14 @@ class Selection:
         metavar="ENTITY",
     )
 
+    def __post_init__(self) -> None:
+        prefixes = {"participant_label": "sub-", "session_label": "ses-", "task_label": "task-"}
+        for name, prefix in prefixes.items():
+            bare = dict.fromkeys(label.removeprefix(prefix) for label in getattr(self, name))
+            object.__setattr__(self, name, tuple(bare))
+        long_names = {"session": "ses", "acquisition": "acq", "direction": "dir"}
+        object.__setattr__(self, "pool", tuple(long_names.get(key, key) for key in self.pool))
+
 
 @dataclass(frozen=True)
 class Locations:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -47,6 +48,8 @@ class Stage:
     """Whether one group job takes every task; ``Job.split_tasks`` then gives each in turn."""
     related_tasks: Callable[[Any], tuple[str, ...]] = lambda options: ()
     """Other tasks whose runs it reads through ``Job.related``, given the options."""
+    other_files: Callable[[Job], Iterable[Path]] = lambda job: ()
+    """Files that it reads besides its inputs and those its options name, for the resume key."""
 
     def load(self, part: Literal["run", "report"]) -> Callable[..., Any]:
         return resolve_name(getattr(self, part))

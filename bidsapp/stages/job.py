@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from pathlib import Path
+from typing import Generic, Self, TypeVar
 
 import pandas as pd
 
-from bidsapp.errors import BadData, Unsuited, UsageError
+from bidsapp.errors import BadData, Excluded, Unsuited, UsageError
 from bidsapp.io import atlas, bold, events, maps, participants, series
 from bidsapp.io.inputs import Input, Kind, in_template, space_of
 from bidsapp.io.journal import Journal
@@ -130,10 +130,14 @@ class Job(Generic[Options]):
         """
         model = self.settings.model
         columns = [*filter(None, [model.target]), *model.covariates]
-        roots = [self.settings.bids_dir, self.inputs[0].root, self.inputs[0].raw_root]
         return participants.read_columns(
-            filter(None, roots), columns, subjects or self.subjects, self.journal
+            self.participants_file, columns, subjects or self.subjects, self.journal
         )
+
+    @property
+    def participants_file(self) -> Path | None:
+        roots = [self.settings.bids_dir, self.inputs[0].root, self.inputs[0].raw_root]
+        return participants.find_participants(filter(None, roots))
 
     # What reads data. Exclusions, notes and the QC table are recorded on the way.
 
@@ -147,26 +151,19 @@ class Job(Generic[Options]):
 
         The data stay on disk until they are used. A subject with no usable run is left out.
         """
-        pools = [tuple(i for i in self.inputs if i.subject == sub) for sub in self.subjects]
         if common:
             self._require_template()
-        load = partial(
-            bold.load_bold,
-            settings=self._reading_settings(),
-            workspace=self.workspace,
-            task_model=task_model,
+        reader = bold.BoldReader(
+            self._reading_settings(),
+            self.workspace,
+            self.journal,
+            self.mapper,
+            task_model,
             with_events="events" in self.stage.uses,
-            reference=self.inputs[0] if common else None,
         )
-        mapper: Any = self.mapper("Reading runs") if len(pools) > 1 else map
-        found = {}
-        for subject, (loaded, journal) in zip(self.subjects, mapper(load, pools), strict=True):
-            self.journal.extend(journal)
-            if loaded is not None:
-                found[subject] = loaded
-        if not found:
-            raise Unsuited("every run was excluded")
-        return bold.on_common_domain(found, self.journal) if common else found
+        if not (found := reader.read(self.inputs, common)):
+            raise Excluded("every run was excluded")
+        return found
 
     def region_series(self) -> series.RegionSeries:
         """One participant's denoised series in the regions of ``--atlas``, or those given."""
@@ -183,13 +180,17 @@ class Job(Generic[Options]):
     def maps(self, *contrasts: str) -> maps.GroupMaps:
         """The maps of the subjects who have all these contrasts, inside the group mask."""
         self._require_template()
-        return maps.read_maps(
+        return maps.gather_maps(
             self.inputs,
             contrasts,
             self._reading_settings(),
             self.journal,
             self.mapper("Reading maps"),
         )
+
+    def methods_text(self) -> str:
+        """For a paper: how the data were cleaned and what the stage did."""
+        return " ".join([*self.journal.methods, self.stage.methods_text(self.options)])
 
     def _require_template(self) -> None:
         if not self.in_template:

@@ -1,0 +1,41 @@
+"""Every exception becomes one message and an exit code."""
+
+import errno
+import traceback
+
+from bidsapp.errors import AppError, BadData, CannotWrite, MissingInput
+
+_WRITING = {
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EROFS,
+    errno.EFBIG,
+    errno.EEXIST,
+    errno.ENOTDIR,
+    errno.ENAMETOOLONG,
+}
+
+
+def explain(error: Exception, debug: bool) -> AppError:
+    explained = _as_app_error(error)
+    if debug:
+        return type(explained)(f"{explained}\n{''.join(traceback.format_exception(error))}")
+    return explained
+
+
+def _as_app_error(error: Exception) -> AppError:
+    if isinstance(error, AppError):
+        return error
+    if isinstance(error, MemoryError):
+        return AppError("Out of memory. Give the job more, or lower --nprocs.")
+    if isinstance(error, OSError) and error.errno in _WRITING:
+        return CannotWrite(f"Cannot write {error.filename or 'the results'}: {error.strerror}.")
+    if isinstance(error, PermissionError):
+        return CannotWrite(
+            f"No permission for {error.filename}. In a container, check the user and the mounts."
+        )
+    if isinstance(error, FileNotFoundError):
+        return MissingInput(f"There is no file {error.filename}.")
+    if isinstance(error, ValueError):
+        return BadData(str(error))
+    return AppError(f"Unexpected {type(error).__name__}: {error}. --debug shows where it arose.")

@@ -1,0 +1,103 @@
+"""What a job's outputs depend on, for their sidecars and for the key by which work is resumed."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from bidsapp import __version__
+from bidsapp.engine.records import FORMAT_VERSION
+from bidsapp.io.atlas import atlas_files
+from bidsapp.io.inputs import Input, Kind
+from bidsapp.io.settings import Settings
+from bidsapp.io.sidecars import sidecar_of
+from bidsapp.io.writing import plain
+from bidsapp.stages.job import Job
+
+_LARGEST_HASHED = 2**22
+
+
+def shared_options(job: Job) -> dict[str, Any]:
+    """The shared options that bear on this job."""
+    settings, uses, model = job.settings, job.stage.uses, job.settings.model
+    options: dict[str, Any] = {}
+    if job.kind is Kind.BOLD:
+        options |= asdict(settings.cleaning)
+        options |= asdict(settings.events) if "events" in uses else {}
+        options |= {"atlas": [Path(name).name for name in model.atlas]} if "atlas" in uses else {}
+    if job.kind is Kind.MAPS:
+        options["group_coverage"] = settings.locations.group_coverage
+    if job.kind is not Kind.SERIES:
+        options["mesh"] = [path.name for path in settings.locations.mesh]
+    if "mask" in uses:
+        options["mask"] = [path.name for path in settings.locations.mask]
+    if "contrast" in uses:
+        options["contrast"] = model.contrast
+    if "target" in uses:
+        options |= {"target": model.target, "covariates": model.covariates}
+    return plain(options)
+
+
+def provenance(job: Job) -> dict[str, Any]:
+    return {
+        "FormatVersion": FORMAT_VERSION,
+        "AppVersion": __version__,
+        "Stage": job.stage.name,
+        "Method": job.stage.methods_text(job.options),
+        "Parameters": plain(asdict(job.options)),
+        "SharedParameters": shared_options(job),
+        "RandomSeed": job.seed,
+    }
+
+
+def all_inputs(job: Job) -> list[Input]:
+    return [*job.inputs, *(item for items in job.related_inputs.values() for item in items)]
+
+
+def source_uri(path: Path, item: Input, settings: Settings) -> str:
+    roots = {
+        "": settings.output_dir,
+        "input": settings.bids_dir,
+        "derivatives": item.root,
+        "raw": item.raw_root,
+    }
+    name, root = next((n, r) for n, r in roots.items() if r and path.is_relative_to(r))
+    return f"bids:{name}:{path.relative_to(root).as_posix()}"
+
+
+def resume_key(job: Job) -> str:
+    timing = [(item.t_r, item.start_time, item.metadata.get("Regions")) for item in all_inputs(job)]
+    files = [(path.name, _fingerprint(path)) for path in _files(job)]
+    content = json.dumps([provenance(job), timing, files, job.journal.notes], default=str)
+    return hashlib.sha256(content.encode()).hexdigest()
+
+
+def _files(job: Job) -> Iterator[Path]:
+    options = shared_options(job)
+    for item in all_inputs(job):
+        yield from (
+            path for path in item.files if path != item.events or "events" in job.stage.uses
+        )
+        yield from [sidecar_of(item.confounds)] if item.confounds else []
+    yield from job.settings.locations.mask if "mask" in options else []
+    yield from job.settings.locations.mesh if "mesh" in options else []
+    yield from atlas_files(job.settings.model.atlas) if "atlas" in options else []
+    if options.get("target") or options.get("covariates"):
+        yield from filter(None, [job.participants_file])
+    for value in vars(job.options).values():
+        for path in value if isinstance(value, tuple) else [value]:
+            if isinstance(path, Path):
+                yield from sorted(path.rglob("*")) if path.is_dir() else [path]
+    yield from job.stage.other_files(job)
+
+
+def _fingerprint(path: Path) -> str:
+    """The content of a small file; the size and date of one that is too large to read twice."""
+    if not path.is_file():
+        return ""
+    status = path.stat()
+    if status.st_size > _LARGEST_HASHED:
+        return f"{status.st_size} {status.st_mtime_ns}"
+    return hashlib.sha256(path.read_bytes()).hexdigest()
