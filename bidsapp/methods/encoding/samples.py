@@ -1,0 +1,92 @@
+"""Responses with their stimuli, and folds that share neither runs nor stimuli."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bidsapp.methods.encoding.features import Layers
+from bidsapp.numerics.splits import Fold, block_folds, group_folds
+
+N_FOLDS = 5
+GAP = 12.0
+"""Seconds that are left out around the test block of a single run."""
+NO_STIMULUS = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Trials or volumes, in the order of time within each run.
+
+    Parameters
+    ----------
+    layers : dict of ndarray of shape (n_samples, n_features)
+        The feature spaces, shallow ones first.
+    responses : ndarray of shape (n_samples, n_voxels)
+    runs, times : ndarray of shape (n_samples,)
+        The run of each sample, and its time there in seconds.
+    stimuli : ndarray of int
+        The same number for repeats of a stimulus, close numbers for successive moments of a
+        film, and ``NO_STIMULUS`` where repeats do not matter.
+    images : ndarray of shape (n_samples, height, width), optional
+        What was seen, to be reconstructed.
+    serial : bool
+        Whether the samples are successive volumes.
+    """
+
+    layers: Layers
+    responses: np.ndarray
+    runs: np.ndarray
+    times: np.ndarray
+    stimuli: np.ndarray
+    images: np.ndarray | None = None
+    serial: bool = False
+
+    def take(self, rows: np.ndarray) -> Self:
+        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, layers={k: v[rows] for k, v in self.layers.items()}, **arrays)
+
+    def folds(self) -> list[Fold]:
+        """Test each sample once, after training on other runs and on other stimuli.
+
+        A single run is cut into blocks.
+        """
+        if len(np.unique(self.runs)) > 1:
+            outer = group_folds(self.runs, N_FOLDS)
+        else:
+            outer = block_folds(self.times, N_FOLDS, GAP)
+        folds = [fold for train, test in outer for fold in self._without_repeats(train, test)]
+        if (fewest := min(len(train) for train, _ in folds)) < 2 * N_FOLDS:
+            raise ValueError(
+                f"Only {fewest} of {len(self.runs)} samples are left to train on once a run and "
+                "its stimuli are held out. An encoding model needs more distinct stimuli."
+            )
+        return folds
+
+    def _without_repeats(self, train: np.ndarray, test: np.ndarray) -> list[Fold]:
+        """Where runs repeat their stimuli, test a few of these at a time and train on the rest."""
+        shown = np.unique(self.stimuli[test])
+        for n_parts in range(1, min(N_FOLDS, len(shown)) + 1):
+            folds = [
+                (
+                    train[~np.isin(self.stimuli[train], part[part != NO_STIMULUS])],
+                    test[np.isin(self.stimuli[test], part)],
+                )
+                for part in np.array_split(shown, n_parts)
+            ]
+            if min(len(kept) for kept, _ in folds) >= 0.6 * len(train):
+                break
+        return folds
+
+    def groups(self) -> np.ndarray:
+        """What to leave out together when choosing penalties: runs, with their stimuli."""
+        _, runs = np.unique(self.runs, return_inverse=True)
+        groups = runs % (2 * N_FOLDS) if runs.any() else np.arange(len(runs)) * N_FOLDS // len(runs)
+        known = self.stimuli != NO_STIMULUS
+        _, first, codes = np.unique(self.stimuli[known], return_index=True, return_inverse=True)
+        home = groups[known][first][codes]
+        if len(first) > 1 and (home != groups[known]).any():
+            # Repeats stay together, or the penalty would reward remembering them.
+            balanced = np.bincount(home).max() < 0.6 * len(home)
+            groups[known] = home if balanced else codes * N_FOLDS // len(first)
+        return groups
