@@ -1,5 +1,7 @@
 """One stage on one pool of inputs: all that a stage's ``run`` can ask for."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
