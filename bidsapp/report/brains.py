@@ -81,7 +81,7 @@ def is_volume(domain: Domain) -> bool:
 
 def _mosaic(
     rows: list[list[tuple[Panel, np.ndarray]]], scale: Scale
-) -> tuple[np.ndarray, list[tuple[float, float, str]]]:
+) -> tuple[np.ndarray, list[tuple[float, int, str]]]:
     """One image of all the panels, and the place and text of each label."""
     heights = [max(len(panel.grey) for panel, _ in row) + LABEL_HEIGHT for row in rows]
     widths = [sum(panel.grey.shape[1] + GAP for panel, _ in row) for row in rows]

@@ -134,4 +134,4 @@ def _cell(value: Any) -> str:
         return "n/a"
     if not isinstance(value, float | np.floating):
         return str(value)
-    return f"{value:.0f}" if 100 <= abs(value) < 1e7 else f"{value + 0:.3g}"
+    return f"{value:.0f}" if 100 <= abs(float(value)) < 1e7 else f"{value + 0:.3g}"

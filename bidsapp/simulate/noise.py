@@ -68,7 +68,7 @@ class Nuisance:
         csf, white_matter = (self.tissues * (6, 3) + (1400, 800)).T
         signals = {"global_signal": bold.mean(axis=1, dtype=float), "csf": csf}
         signals |= {"white_matter": white_matter} | dict(zip(MOTION, self.motion.T, strict=True))
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for name, series in signals.items():
             derivative = np.diff(series, prepend=np.nan)
             columns |= {name: series, f"{name}_derivative1": derivative}
