@@ -67,7 +67,7 @@ def _convert_one(option: Option, given: Any, name: str, folder: Path) -> Any:
     if option.kind is Path:
         return (folder / Path(str(given).strip()).expanduser()).absolute()
     try:
-        value = given if option.kind is bool else option.kind(str(given).strip())
+        value: Any = given if option.kind is bool else option.kind(str(given).strip())
     except ValueError:
         raise wrong from None
     if isinstance(value, float) and not math.isfinite(value):

@@ -37,13 +37,17 @@ def find_inputs(request: Request) -> Catalogue:
             f"It has {listing(sorted(known, key=natural_key)) or 'none'}."
         )
 
-    files = [file for dataset in datasets for file in index(dataset, named, Kind, filters)]
+    files = [file for dataset in datasets for file in index(dataset, named, tuple(Kind), filters)]
     for dataset in results:
         own = _finished(index(dataset, named, (Kind.SERIES, Kind.MAPS), filters), dataset)
         # One analysis never mixes the participant level's results with those of another tool.
         replaced = {(file.kind, file.name.entities.get("task")) for file in own}
         files = own + [f for f in files if (f.kind, f.name.entities.get("task")) not in replaced]
-    if not files and filters and any(index(dataset, named, Kind, {}) for dataset in datasets):
+    if (
+        not files
+        and filters
+        and any(index(dataset, named, tuple(Kind), {}) for dataset in datasets)
+    ):
         raise NothingSelected(f"The filters in {selection.bids_filter_file} match no run.")
     if not files:
         raise why_nothing(datasets, settings.bids_dir)

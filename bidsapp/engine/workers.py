@@ -21,7 +21,7 @@ from bidsapp.io.workspace import stash
 
 _LARGEST_SENT = 2**20
 _QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster"}
-_LOCAL_CONFIG = {
+_LOCAL_CONFIG: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     # A compiled loop or a long import may hold the GIL; that is no dead worker.

@@ -188,7 +188,8 @@ class BoldReader:
 
     def _move(self, pools: list[tuple[list[Input], list[Stored]]]) -> dict[tuple, Stored]:
         """Bring each pool of runs to the locations that all of them cover."""
-        keys, new = {}, {}
+        keys: dict[tuple, tuple] = {}
+        new: dict[tuple, tuple[Input, Stored, Domain]] = {}
         for sources, stored in pools:
             pool = (tuple(source.paths for source in sources), self.settings.locations.mask)
             keys |= {source.paths: (source.paths, pool) for source in sources}

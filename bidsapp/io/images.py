@@ -13,6 +13,9 @@ from xml.parsers.expat import ExpatError
 import nibabel as nib
 import numpy as np
 from isal import igzip, isal_zlib
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+from nibabel.volumeutils import apply_read_scaling
 
 from bidsapp.errors import BadData
 from bidsapp.io.names import parse_name
@@ -22,7 +25,7 @@ from bidsapp.numerics.geometry import Mesh
 from bidsapp.numerics.resampling import Sampler, sampler
 
 _DEFLATE_LIMIT = 1032  # No stream expands by more.
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
     EOFError,
     OSError,
     ValueError,
@@ -30,8 +33,8 @@ _DAMAGE = (
     ElementTree.ParseError,
     zlib.error,
     isal_zlib.error,
-    nib.filebasedimages.ImageFileError,
-    nib.spatialimages.HeaderDataError,
+    ImageFileError,
+    HeaderDataError,
 )
 
 
@@ -124,9 +127,7 @@ def _open_nifti(path: Path, image: Any) -> Image:
             for number in range(n_volumes):
                 if stream.readinto(buffer.view(np.uint8)) < buffer.nbytes:
                     raise EOFError(f"it ends in volume {number + 1} of {n_volumes}")
-                yield nib.volumeutils.apply_read_scaling(
-                    buffer.take(positions), proxy.slope, proxy.inter
-                )
+                yield apply_read_scaling(buffer.take(positions), proxy.slope, proxy.inter)
             stream.read(1)  # Reaching the end makes gzip verify its checksum.
 
     n_volumes = math.prod(image.shape[3:])

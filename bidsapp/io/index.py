@@ -47,7 +47,7 @@ def read_filters(path: Path | None) -> dict[str, Any]:
     if not all(isinstance(entry, dict) for entry in content.values()):
         raise UsageError(f'{path} must look like {{"bold": {{"session": "1", "run": [1, 2]}}}}.')
     known = {*Config.load("bids").entities, *Config.load("derivatives").entities, "regex_search"}
-    filters = {}
+    filters: dict[str, Any] = {}
     for key, value in {k.lower(): v for k, v in content.items()}.get("bold", {}).items():
         values = value if isinstance(value, list) else [value]
         if key not in known or any(isinstance(item, dict | list) for item in values):

@@ -9,6 +9,7 @@ from bidsapp.errors import Unsuited
 from bidsapp.io.templates import nilearn_file
 from bidsapp.numerics.domain import Domain
 from bidsapp.numerics.geometry import Grid, Mesh
+from bidsapp.numerics.resampling import look_up
 
 SEITZMAN = "Seitzman2018"
 # Centres are in the volume, so they can lie this far from a template's surface, in mm.
@@ -51,9 +52,7 @@ def _voxels_near(grid: Grid, numbers: np.ndarray, centre: np.ndarray, radius: fl
     reach = np.ceil(radius / grid.voxel_size).astype(int) + 1
     voxels = nearest - reach + np.indices(2 * reach + 1).reshape(3, -1).T
     distances = np.linalg.norm(apply_affine(grid.affine, voxels) - centre, axis=1)
-    voxels = voxels[distances <= max(radius, distances.min())]
-    in_view = ((voxels >= 0) & (voxels < numbers.shape)).all(axis=1)
-    return np.where(in_view, numbers[tuple((voxels * in_view[:, None]).T)], -1)
+    return look_up(numbers, voxels[distances <= max(radius, distances.min())])
 
 
 def _vertices_near(mesh: Mesh, centre: np.ndarray, radius: float) -> np.ndarray:

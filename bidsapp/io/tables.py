@@ -145,7 +145,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """The plain arrays of an ``.npz`` file; pickled objects are refused."""
     require_file(path)
     try:
-        with np.lib.npyio.NpzFile(path, own_fid=True, allow_pickle=False) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return dict(archive)
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise BadData(f"{path} is not an .npz file of plain arrays ({error}).") from None

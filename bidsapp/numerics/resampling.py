@@ -49,7 +49,7 @@ def sampler(source: Domain, target: Domain, nearest: bool = False) -> Sampler:
                 closest[at] = numbers[part.mask]
                 continue
             positions = apply_affine(to_source, np.argwhere(part.mask))
-            closest[at] = _look_up(numbers, np.floor(positions + 0.5 + 1e-6))
+            closest[at] = look_up(numbers, np.floor(positions + 0.5 + 1e-6))
             if not nearest and not np.allclose(to_source, np.round(to_source), atol=1e-4):
                 between.append((numbers, positions, at))
         elif theirs.mask.size == part.mask.size:
@@ -65,9 +65,10 @@ def _place(part: Grid | Mesh) -> str:
     return part.hemisphere if isinstance(part, Mesh) else "volume"
 
 
-def _look_up(numbers: np.ndarray, voxels: np.ndarray) -> np.ndarray:
-    inside = ((voxels >= 0) & (voxels < numbers.shape)).all(axis=1)
-    return np.where(inside, numbers[tuple((voxels * inside[:, None]).astype(int).T)], -1)
+def look_up(numbers: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    """The column numbers at these voxels, and -1 at those outside the field of view."""
+    inside = np.all((voxels >= 0) & (voxels < numbers.shape), axis=1, keepdims=True)
+    return np.where(inside.ravel(), numbers[tuple((voxels * inside).astype(int).T)], -1)
 
 
 def _trilinear(
@@ -80,7 +81,7 @@ def _trilinear(
     columns[:, 0], weights[:, 0] = closest, 1
     for number, offset in enumerate(product((0, 1), repeat=3)):
         corner = np.floor(positions) + offset
-        columns[at, number] = _look_up(numbers, corner)
+        columns[at, number] = look_up(numbers, corner)
         weights[at, number] = np.prod(1 - abs(positions - corner), axis=1)
     rows, corners = np.nonzero((columns >= 0) & (weights > 0))
     kept = weights[rows, corners]

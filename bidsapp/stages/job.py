@@ -10,10 +10,13 @@ from typing import Generic, Self, TypeVar
 import pandas as pd
 
 from bidsapp.errors import BadData, Excluded, Unsuited, UsageError
-from bidsapp.io import atlas, bold, events, maps, participants, series
+from bidsapp.io import atlas, events, series
+from bidsapp.io.bold import Bold, BoldReader
 from bidsapp.io.inputs import Input, Kind, in_template, space_of
 from bidsapp.io.journal import Journal
+from bidsapp.io.maps import GroupMaps, gather_maps
 from bidsapp.io.names import Entities, natural_key, shared_entities, to_label, to_labels
+from bidsapp.io.participants import find_participants, read_columns
 from bidsapp.io.settings import Settings
 from bidsapp.io.workspace import Workspace
 from bidsapp.numerics.fanout import Mapper
@@ -132,30 +135,30 @@ class Job(Generic[Options]):
         """
         model = self.settings.model
         columns = [*filter(None, [model.target]), *model.covariates]
-        return participants.read_columns(
+        return read_columns(
             self.participants_file, columns, subjects or self.subjects, self.journal
         )
 
     @property
     def participants_file(self) -> Path | None:
         roots = [self.settings.bids_dir, self.inputs[0].root, self.inputs[0].raw_root]
-        return participants.find_participants(filter(None, roots))
+        return find_participants(filter(None, roots))
 
     # What reads data. Exclusions, notes and the QC table are recorded on the way.
 
-    def bold(self, *, task_model: bool) -> bold.Bold:
+    def bold(self, *, task_model: bool) -> Bold:
         """One participant's runs. ``task_model`` chooses the default confounds."""
         (found,) = self.bolds(task_model=task_model).values()
         return found
 
-    def bolds(self, *, task_model: bool, common: bool = False) -> dict[str, bold.Bold]:
+    def bolds(self, *, task_model: bool, common: bool = False) -> dict[str, Bold]:
         """Each subject's runs, on a domain of their own or a ``common`` one.
 
         The data stay on disk until they are used. A subject with no usable run is left out.
         """
         if common:
             self._require_template()
-        reader = bold.BoldReader(
+        reader = BoldReader(
             self._reading_settings(),
             self.workspace,
             self.journal,
@@ -179,10 +182,10 @@ class Job(Generic[Options]):
         """Every subject's region series, on one common set of regions."""
         return series.gather_series(self.inputs, self.workspace, self.journal)
 
-    def maps(self, *contrasts: str) -> maps.GroupMaps:
+    def maps(self, *contrasts: str) -> GroupMaps:
         """The maps of the subjects who have all these contrasts, inside the group mask."""
         self._require_template()
-        return maps.gather_maps(
+        return gather_maps(
             self.inputs,
             contrasts,
             self._reading_settings(),
