@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bidsapp.methods.hrf.design import check_events
+from bidsapp.methods.hrf.basis import Basis
+from bidsapp.methods.hrf.design import check_events, condition_regressors
 from bidsapp.numerics.fanout import chunks
 from bidsapp.numerics.ranges import Interval, check_range
 
 HIGH_PASS = 1 / 128
 CHUNK_VOXELS = 8192
-CHUNK_VALUES = 2**21
+CHUNK_VALUES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +38,21 @@ class Run:
     def columns(self, voxels: slice) -> Self:
         return replace(self, data=self.data[:, voxels])
 
-    def centred(self, dtype: type = np.float64) -> np.ndarray:
-        """A copy of the data less its first kept volume, with censored volumes at zero."""
-        data = np.subtract(self.data, self.data[np.argmin(self.censored)], dtype=dtype, order="C")
+    def with_events(self, events: pd.DataFrame) -> Self:
+        return replace(self, events=events)
+
+    def censor(self, volumes: np.ndarray) -> Self:
+        """The same run without the volumes that are true in ``volumes`` either."""
+        censored = self.censored | volumes
+        return replace(self, nuisance=_nuisance(self.nuisance, censored), censored=censored)
+
+    def regressors(self, conditions: Sequence[str], basis: Basis) -> np.ndarray:
+        return condition_regressors(self.events, conditions, self.n_volumes, self.t_r, basis)
+
+    def centred(self) -> np.ndarray:
+        """A float32 copy of the data less its first kept volume, with censored volumes at zero."""
+        first = self.data[np.argmin(self.censored)].astype(np.result_type(self.data, np.float32))
+        data = np.subtract(self.data, first, out=np.empty(self.data.shape, np.float32))
         data[self.censored] = 0
         if not np.isfinite(data).all():
             raise ValueError("The data contain NaN or infinity; leave those voxels out.")
@@ -57,6 +70,11 @@ def orthonormal(matrix: np.ndarray) -> np.ndarray:
     vectors, values, _ = np.linalg.svd(matrix[:, norms > 0] / norms[norms > 0], full_matrices=False)
     # Wide enough to merge two copies of a column, of which one was rounded to single precision.
     return vectors[:, values > 1e-6]
+
+
+def _nuisance(signals: np.ndarray, censored: np.ndarray) -> np.ndarray:
+    spikes = np.equal.outer(np.arange(len(censored)), np.flatnonzero(censored))
+    return np.column_stack([orthonormal(signals * ~censored[:, np.newaxis]), spikes])
 
 
 def voxel_chunks(runs: Sequence[Run]) -> list[slice]:
@@ -108,7 +126,9 @@ def _check_run(data: Any, events: Any, confounds: Any, t_r: float, high_pass: fl
         raise ValueError("The confounds contain NaN or infinity.")
     orders = np.arange(1 + int(2 * seconds * (high_pass or 0)))
     drifts = np.cos(np.pi * np.outer(np.arange(len(data)) + 0.5, orders) / len(data))
-    nuisance = orthonormal(np.column_stack([drifts, extra - extra.mean(axis=0)]))
+    extra = extra.reshape(len(data), extra.size // len(data))
+    censored = extra[:, np.count_nonzero(extra, axis=0) == 1].any(axis=1)
+    nuisance = _nuisance(np.column_stack([drifts, extra]), censored)
     if nuisance.shape[1] >= len(data):
         raise ValueError(f"Drifts and confounds use up all {len(data)} volumes.")
-    return Run(data, table, float(t_r), nuisance, np.sum(nuisance**2, axis=1) > 1 - 1e-9)
+    return Run(data, table, float(t_r), nuisance, censored)
