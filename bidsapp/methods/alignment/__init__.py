@@ -1,6 +1,37 @@
 """Functional alignment: shared response models, and what they are used for."""
 
+from bidsapp.methods.alignment.classification import (
+    match_conditions,
+    predict_between_subjects,
+    predict_semi_supervised,
+    score_predictions,
+)
+from bidsapp.methods.alignment.evaluation import score_added, score_alignment, score_anatomy
+from bidsapp.methods.alignment.groups import classify_groups
+from bidsapp.methods.alignment.kernel import KernelSharedResponseModel
 from bidsapp.methods.alignment.matching import chance_level, match_segments
 from bidsapp.methods.alignment.model import SharedResponseModel
+from bidsapp.methods.alignment.robust import RobustSharedResponseModel
+from bidsapp.methods.alignment.searchlight import SearchlightSharedResponse
+from bidsapp.methods.alignment.semisupervised import SemiSupervisedSharedResponseModel
+from bidsapp.methods.alignment.series import LazySeries, zscore
 
-__all__ = ["SharedResponseModel", "chance_level", "match_segments"]
+__all__ = [
+    "KernelSharedResponseModel",
+    "LazySeries",
+    "RobustSharedResponseModel",
+    "SearchlightSharedResponse",
+    "SemiSupervisedSharedResponseModel",
+    "SharedResponseModel",
+    "chance_level",
+    "classify_groups",
+    "match_conditions",
+    "match_segments",
+    "predict_between_subjects",
+    "predict_semi_supervised",
+    "score_added",
+    "score_alignment",
+    "score_anatomy",
+    "score_predictions",
+    "zscore",
+]

@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs
@@ -64,14 +63,16 @@ class Form(ABC):
         The unit of ``penalty`` is the variance summed over voxels, so that one value suits
         subjects of any scale and size.
         """
-        alpha = penalty * self.energy / len(self.matrix)
-        normal = self.normal_matrix()
-        np.einsum("ii->i", normal)[:] += alpha
-        factorise, solve = get_lapack_funcs(("potrf", "potrs"), (normal,))
-        factor, failed = factorise(normal.T, lower=True, overwrite_a=True, clean=False)
-        if failed:
-            raise np.linalg.LinAlgError("The ridge system is not positive definite.")
-        weights = solve(factor, self.backproject(target), lower=True)[0]
+        # An infinite penalty leaves the plain backprojection.
+        weights = self.backproject(target) / self.energy
+        if penalty < np.inf:
+            normal = self.normal_matrix()
+            np.einsum("ii->i", normal)[:] += penalty * self.energy / len(self.matrix)
+            factorise, solve = get_lapack_funcs(("potrf", "potrs"), (normal,))
+            factor, failed = factorise(normal.T, lower=True, overwrite_a=True, clean=False)
+            if failed:
+                raise np.linalg.LinAlgError("The ridge system is not positive definite.")
+            weights = solve(factor, weights * self.energy, lower=True)[0]
         # Some volumes are enough to measure one slope.
         rows = slice(None, None, 1 + len(target) // SLOPE_VOLUMES)
         fitted = self.matrix[rows] @ weights
@@ -134,7 +135,8 @@ def centre_kernel(kernel: np.ndarray, training_means: np.ndarray) -> np.ndarray:
     return centred
 
 
-class Reduced(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Reduced:
     """A subject's form, the voxels' means, and the signature of the series."""
 
     form: Form

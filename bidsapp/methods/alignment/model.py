@@ -14,23 +14,21 @@ from bidsapp.methods.alignment.forms import (
     checked_forms,
     reduce_subject,
 )
-from bidsapp.methods.alignment.selection import Recipe, added_weights, fit_forms
+from bidsapp.methods.alignment.selection import Recipe, Space, fit_forms
 from bidsapp.methods.alignment.series import Subject, as_subjects
-from bidsapp.methods.alignment.space import Aligner, DeferredMaps, MappedSpace, fit_maps
+from bidsapp.methods.alignment.space import (
+    SUBJECT_ARRAYS,
+    Aligner,
+    DeferredMaps,
+    MappedSpace,
+    fit_maps,
+)
 from bidsapp.numerics.device import DEVICES, resolve_device
 from bidsapp.numerics.fanout import Mapper, RandomState, spawn_seeds
 from bidsapp.numerics.ranges import Interval
 
 MODELS = ("probabilistic", "deterministic")
 PROJECTIONS = ("auto", "ridge", "orthonormal")
-SPACE_ARRAYS = (
-    "shared_response",
-    "reference",
-    "response_covariance",
-    "noise_variance",
-    "objective",
-)
-SUBJECT_ARRAYS = ("means", "projections", "maps")
 
 
 class SharedResponseModel(MappedSpace):
@@ -68,12 +66,13 @@ class SharedResponseModel(MappedSpace):
     maps_ : sequence of ndarray of shape (n_voxels, n_components_)
         The orthonormal maps. Under a ridge projection each is computed when asked for, from
         the training series, which must therefore stay as they are. A pickle holds the maps.
-    reference_ : ndarray of shape (n_volumes, n_components_)
-        The mean orthonormal projection, which an added subject's ridge learns to predict.
     means_ : list of ndarray of shape (n_voxels,)
     n_components_ : int
     penalty_ : float or None
         The ridge penalty over the summed variance of the voxels; ``None`` if orthonormal.
+    space_ : Space
+        What new subjects are aligned to. Under a ridge projection, `transform` estimates
+        ``shared_response_ @ space_.balance``, in which strong components do not drown the rest.
     noise_variance_ : ndarray of shape (n_subjects,)
         Of the subjects who took part in the fit.
     response_covariance_ : ndarray of shape (n_components_, n_components_)
@@ -124,9 +123,8 @@ class SharedResponseModel(MappedSpace):
         recipe, subjects = self.recipe(), as_subjects(series)
         reduced = list(mapper(self.reducer(), subjects))
         fit = fit_forms(checked_forms(reduced), recipe, mapper)
-        self._keep(fit.solution)
-        self.penalty_, self.component_curve_ = fit.penalty, fit.curve
-        self.reference_ = fit.reference
+        self._keep(fit.solution, fit.space)
+        self.component_curve_ = fit.curve
         self.means_, self.projections_, self.maps_ = [], [], DeferredMaps([])
         return self._append(subjects, reduced, fit.weights, mapper)
 
@@ -142,31 +140,21 @@ class SharedResponseModel(MappedSpace):
                     f"Subject {number} has {subject.form.n_voxels} voxels, fewer than the "
                     f"model's {self.n_components_} components."
                 )
-            weights.append(
-                added_weights(subject.form, self.shared_response_, self.reference_, self.penalty_)
-            )
+            weights.append(self.space_.weights(subject.form))
         return self._append(subjects, reduced, weights, mapper)
-
-    def to_arrays(self, subjects: bool = True) -> dict[str, np.ndarray]:
-        """The model as plain arrays for ``numpy.savez``; adding subjects needs no ``subjects``."""
-        check_is_fitted(self)
-        arrays = {name: getattr(self, f"{name}_") for name in SPACE_ARRAYS}
-        arrays["penalty"] = np.array(self.penalty_ or 0.0)
-        for number in range(len(self.means_) if subjects else 0):
-            for name in SUBJECT_ARRAYS:
-                arrays[f"{name}_{number}"] = getattr(self, f"{name}_")[number]
-        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         """The fitted model that `to_arrays` gave, for example from ``numpy.load``."""
-        if missing := [name for name in (*SPACE_ARRAYS, "penalty") if name not in arrays]:
+        if missing := [name for name in Space._fields if name not in arrays]:
             raise ValueError(f"This is no shared response model: it lacks {', '.join(missing)}.")
-        model = cls(arrays["shared_response"].shape[1], len(arrays["objective"]))
-        for name in SPACE_ARRAYS:
-            setattr(model, f"{name}_", arrays[name])
-        model.penalty_, model.component_curve_ = float(arrays["penalty"]) or None, None
-        model.n_components_ = model.shared_response_.shape[1]
+        response, reference, penalty, balance = (arrays[name] for name in Space._fields)
+        if response.ndim != 2 or not (
+            reference.shape == response.shape and balance.shape == (response.shape[1],) * 2
+        ):
+            raise ValueError("The arrays of this shared response model do not fit together.")
+        model = cls(response.shape[1])
+        model.space_ = Space(response, reference, float(penalty) or None, balance)
         count = sum(name.startswith("means_") for name in arrays)
         means, projections, maps = (
             [arrays[f"{name}_{number}"] for number in range(count)] for name in SUBJECT_ARRAYS

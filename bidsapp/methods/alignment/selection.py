@@ -1,5 +1,6 @@
 """Fitting in the reduced forms, and choosing the projection and the dimension inside the data."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -8,21 +9,29 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsapp.methods.alignment.forms import Form
-from bidsapp.methods.alignment.matching import match_segments, shortest_series
+from bidsapp.methods.alignment.matching import Products, match_segments, shortest_series
 from bidsapp.methods.alignment.series import zscore
-from bidsapp.methods.alignment.solver import FormGroup, Solution, alternate, leading_response
+from bidsapp.methods.alignment.solver import (
+    FormGroup,
+    Solution,
+    alternate,
+    balance,
+    leading_response,
+)
 from bidsapp.numerics.fanout import Mapper
 
-PENALTIES = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1.0, 4.0, 16.0)
+PENALTIES = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1.0, 4.0, 16.0, math.inf)
 USUAL_PENALTY = PENALTIES.index(1.0)
-COMPONENTS = (1, 2, 3, 5, 10, 20, 30, 50, 75, 100)
+BALANCE_FLOORS = (0.1, 1.0, 30.0)
+NEGLIGIBLE_GAIN = 0.005
+COMPONENTS = (1, 2, 5, 10, 20, 35, 50, 100)
 WINDOW = 6
 
 # The start and the penalty depend little on the amount of data, so a sample decides them.
 PROBE_SUBJECTS = 3
 PROBE_VOLUMES = 800
 PROBE_ITERATIONS = 3
-MIN_VOLUMES = 16
+MIN_VOLUMES = 24
 
 
 @dataclass(frozen=True)
@@ -44,18 +53,34 @@ class ComponentCurve(NamedTuple):
     chosen: int
 
 
+class Space(NamedTuple):
+    """All that a new subject is aligned to.
+
+    With a ``penalty``, voxels learn to predict ``reference``, the mean projection, by ridge;
+    without one they are projected on orthonormal maps. Either is then multiplied by ``balance``.
+    """
+
+    response: np.ndarray
+    reference: np.ndarray
+    penalty: float | None
+    balance: np.ndarray
+
+    def weights(self, form: Form) -> np.ndarray:
+        """The projection weights of a subject who took no part in the fit."""
+        if self.penalty is not None:
+            return form.ridge(self.reference, self.penalty) @ self.balance
+        group = FormGroup([form])
+        group.align(self.response)
+        return group.weights()[0]
+
+
 class Fit(NamedTuple):
-    """A solution with each form's projection weights. No penalty means orthonormal maps."""
+    """A solution, its space, and the projection weights of each form."""
 
     solution: Solution
+    space: Space
     weights: list[np.ndarray]
-    penalty: float | None
     curve: ComponentCurve | None
-
-    @property
-    def reference(self) -> np.ndarray:
-        """The mean projection, which the voxels of a new subject learn to predict."""
-        return self.solution.projections.mean(axis=0)
 
 
 def most_components(forms: Sequence[Form]) -> int:
@@ -67,8 +92,10 @@ def solve(forms: Sequence[Form], recipe: Recipe) -> tuple[Solution, list[np.ndar
     """The solution for a given number of components, and the weights of its orthonormal maps."""
     assert recipe.n_components is not None
     n_components = min(recipe.n_components, most_components(forms))
-    start = leading_response(FormGroup(_probes(forms)), n_components, recipe.seed)
     group = FormGroup(forms)
+    # Orthonormal projections keep the axes of the start, which should then suit every subject.
+    starters = group if recipe.projection == "orthonormal" else FormGroup(_probes(forms))
+    start = leading_response(starters, n_components, recipe.seed)
     return alternate(group, start, recipe.n_iter, recipe.probabilistic), group.weights()
 
 
@@ -78,11 +105,16 @@ def fit_forms(forms: Sequence[Form], recipe: Recipe, mapper: Mapper = map) -> Fi
     if recipe.n_components is None:
         curve = validate_components(forms, recipe, mapper)
         recipe = replace(recipe, n_components=curve.chosen)
-    penalty = choose_penalty(forms, recipe)
-    solution, weights = solve(forms, recipe)
-    if penalty is not None:
-        weights = ridge_weights(forms, solution, penalty)
-    return Fit(solution, weights, penalty, curve)
+    penalty, floor = choose_projection(forms, recipe)
+    if penalty is None:
+        solution, weights = solve(forms, replace(recipe, projection="orthonormal"))
+        scaling = np.eye(len(solution.covariance), dtype=np.float32)
+    else:
+        solution = solve(forms, recipe)[0]
+        scaling = balance(solution.response, floor)
+        weights = [each @ scaling for each in ridge_weights(forms, solution, penalty)]
+    space = Space(solution.response, solution.projections.mean(axis=0), penalty, scaling)
+    return Fit(solution, space, weights, curve)
 
 
 def ridge_weights(forms: Sequence[Form], solution: Solution, penalty: float) -> list[np.ndarray]:
@@ -92,43 +124,38 @@ def ridge_weights(forms: Sequence[Form], solution: Solution, penalty: float) -> 
     return [form.ridge((total - own) / others, penalty) for form, own in pairs]
 
 
-def added_weights(
-    form: Form, response: np.ndarray, reference: np.ndarray, penalty: float | None
-) -> np.ndarray:
-    """The projection weights of a subject who took no part in the fit."""
-    if penalty is not None:
-        return form.ridge(reference, penalty)
-    group = FormGroup([form])
-    group.align(response)
-    return group.weights()[0]
+def choose_projection(forms: Sequence[Form], recipe: Recipe) -> tuple[float | None, float]:
+    """The ridge penalty and the floor of `balance` that do best on the last volumes.
 
-
-def choose_penalty(forms: Sequence[Form], recipe: Recipe) -> float | None:
-    """The ridge penalty, or ``None`` for orthonormal maps, that does best on the last volumes.
-
-    The model is refitted without them: a response that has seen them favours small penalties.
+    No penalty means orthonormal maps. The model is refitted without those volumes: a response
+    that has seen them favours small penalties.
     """
+    n_volumes, usual = len(forms[0].matrix), (PENALTIES[USUAL_PENALTY], 1.0)
     if recipe.projection == "orthonormal":
-        return None
-    n_volumes = len(forms[0].matrix)
+        return None, math.inf
     if n_volumes < MIN_VOLUMES:
-        return None if recipe.projection == "auto" else PENALTIES[USUAL_PENALTY]
+        return (None, math.inf) if recipe.projection == "auto" else usual
     inner, held = _hold_out(_probes(forms), max(0, n_volumes - PROBE_VOLUMES), n_volumes)
     if not all(form.energy > 0 for form in inner):
-        return PENALTIES[USUAL_PENALTY]
+        return usual
     solution, orthonormal = solve(inner, replace(recipe, n_iter=PROBE_ITERATIONS))
+    scalings = {floor: balance(solution.response, floor) for floor in BALANCE_FLOORS}
 
     @cache
-    def score(step: int) -> float:
-        return _separation(project(held, ridge_weights(inner, solution, PENALTIES[step])))
+    def score(step: int) -> tuple[float, float]:
+        projected = project(held, ridge_weights(inner, solution, PENALTIES[step]))
+        return max((_separation(projected @ by), floor) for floor, by in scalings.items())
 
-    best = USUAL_PENALTY
+    best, last = USUAL_PENALTY, len(PENALTIES) - 1
     for direction in (-1, 1):
-        while 0 <= best + direction < len(PENALTIES) and score(best + direction) > score(best):
+        while 0 <= best + direction <= last and score(best + direction) > score(best):
             best += direction
-    if recipe.projection == "auto" and _separation(project(held, orthonormal)) >= score(best):
-        return None
-    return PENALTIES[best]
+    # The infinite penalty is the simplest projection, and needs no system solved.
+    if score(last)[0] >= score(best)[0] - NEGLIGIBLE_GAIN * abs(score(best)[0]):
+        best = last
+    if recipe.projection == "auto" and _separation(project(held, orthonormal)) > score(best)[0]:
+        return None, math.inf
+    return PENALTIES[best], score(best)[1]
 
 
 def validate_components(forms: Sequence[Form], recipe: Recipe, mapper: Mapper) -> ComponentCurve:
@@ -178,8 +205,10 @@ def _probes(forms: Sequence[Form]) -> list[Form]:
 
 
 def _separation(projected: np.ndarray) -> float:
-    """How far a volume's likeness to the others' same volume stands out: smooth matching."""
-    own = zscore(projected)
-    others = own.sum(axis=0) - own
-    spread = np.sqrt(np.sum((own.mT @ own) * (others.mT @ others), axis=(1, 2)))
-    return float(np.mean(np.sum(own * others, axis=(1, 2)) / np.maximum(spread, 1e-12)))
+    """By how many standard deviations the true window stands out: a smooth matching accuracy."""
+    scores, separations = zscore(projected), []
+    total, window = scores.sum(axis=0), min(WINDOW, scores.shape[1] // 3)
+    for own in scores:
+        alike = Products.of(own, total - own).correlations(window)
+        separations.append((alike.diagonal().mean() - alike.mean()) / max(alike.std(), 1e-12))
+    return float(np.mean(separations))

@@ -125,6 +125,33 @@ class OpenSubject:
         return maps.T
 
 
+@dataclass(frozen=True, eq=False)
+class Stretch(Sequence):
+    """Some of the volumes of each subject, as a lazy sequence."""
+
+    subjects: Sequence[Subject]
+    rows: slice
+
+    def __len__(self) -> int:
+        return len(self.subjects)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _Rows(self.subjects[index].open(), self.rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    opened: OpenSubject
+    rows: slice
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.stop - self.rows.start, self.opened.n_voxels
+
+    def columns(self, selection: slice | np.ndarray) -> np.ndarray:
+        return self.opened.read(selection)[0][self.rows]
+
+
 def as_subjects(series: Sequence[Any], segments: Sequence[slice] = ()) -> list[Subject]:
     """A reference to each item. That of a list does not drag the others along to a worker."""
     if not hasattr(series, "__getitem__"):

@@ -18,6 +18,8 @@ class Group(ABC):
 
     energies: np.ndarray
     n_voxels: np.ndarray
+    further_loss = 0.0
+    """What a variation adds to half the squared error."""
 
     @abstractmethod
     def align(self, response: np.ndarray) -> np.ndarray:
@@ -113,6 +115,21 @@ def leading_response(group: LinearGroup, n_components: int, seed: RandomState) -
     return basis.astype(np.float64) * np.sqrt(abs(triangle.diagonal()).mean(dtype=np.float64))
 
 
+def balance(response: np.ndarray, floor: float) -> np.ndarray:
+    """A change of axes that keeps a few strong components from drowning the rest.
+
+    Principal components are whitened, but for those whose variance is under ``floor`` times the
+    mean. They are then mixed evenly, so that z-scoring the result leaves their weights alone.
+    """
+    variances, axes = np.linalg.eigh(response.T @ response)
+    variances = np.maximum(variances / (variances.mean() or 1.0), 1e-12)
+    gains = 1 / (variances + floor)
+    steps = np.arange(len(axes)) + 0.5
+    mixing = np.cos(np.pi * np.outer(steps, steps) / len(axes)) * np.sqrt(2 / len(axes))
+    axes *= np.where(axes.sum(axis=0) < 0, -1, 1)
+    return ((axes * np.sqrt(gains * variances.sum() / (gains @ variances))) @ mixing).astype("f4")
+
+
 def alternate(
     group: Group,
     response: np.ndarray,
@@ -137,7 +154,8 @@ def alternate(
         if probabilistic:
             response, uncertainty, value = posterior(group, projections, covariance, noise)
         else:
-            response, value = projections.mean(axis=0, dtype=np.float64), -errors.sum() / 2
+            response = projections.mean(axis=0, dtype=np.float64)
+            value = -errors.sum() / 2 - group.further_loss
         objective.append(value)
     return Solution(used, projections, covariance, noise, np.array(objective))
 

@@ -1,13 +1,15 @@
 """What fitted alignment models share: going to the shared space, and back to anyone's voxels."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from bidsapp.methods.alignment.selection import Space
 from bidsapp.methods.alignment.series import OpenSubject, Subject, as_subjects
 from bidsapp.methods.alignment.solver import Solution
 from bidsapp.methods.base import Estimator
@@ -15,6 +17,7 @@ from bidsapp.numerics.fanout import Mapper
 from bidsapp.numerics.ranges import Interval
 
 Projector = Callable[[OpenSubject], np.ndarray]
+SUBJECT_ARRAYS = ("means", "projections", "maps")
 
 
 def polar(matrix: np.ndarray) -> np.ndarray:
@@ -48,18 +51,23 @@ class DeferredMaps(Sequence):
         return DeferredMaps, (list(self),)
 
 
-def fit_maps(subject: Subject, response: np.ndarray, signature: np.ndarray) -> np.ndarray:
-    """A subject's orthonormal maps, if the series is still the one that was fitted."""
+def open_unchanged(subject: Subject, signature: np.ndarray) -> OpenSubject:
+    """A training series, if it is still the one that was fitted."""
     opened = subject.open()
     if not np.array_equal(opened.signature(), signature):
         raise ValueError(
             f"The training series of subject {subject.number} has changed since the fit, and "
-            "the orthonormal maps are computed from it. Fit again, on a copy."
+            "is needed again. Fit on a copy."
         )
-    return polar(opened.backproject(response))
+    return opened
 
 
-class Aligner(Estimator):
+def fit_maps(subject: Subject, response: np.ndarray, signature: np.ndarray) -> np.ndarray:
+    """A training subject's orthonormal maps."""
+    return polar(open_unchanged(subject, signature).backproject(response))
+
+
+class Aligner(Estimator, ABC):
     """A model that takes each of its subjects to one shared space."""
 
     parameter_ranges: ClassVar = {
@@ -68,6 +76,18 @@ class Aligner(Estimator):
     }
     n_components: int | None
     means_: list[np.ndarray]
+
+    @property
+    def shared_response_(self) -> np.ndarray:
+        return self.space_.response
+
+    @property
+    def n_components_(self) -> int:
+        return self.space_.response.shape[1]
+
+    @property
+    def penalty_(self) -> float | None:
+        return self.space_.penalty
 
     def transform(
         self, series: Sequence[Any], subjects: Sequence[int] | None = None, *, mapper: Mapper = map
@@ -84,8 +104,12 @@ class Aligner(Estimator):
         """Fit, and give the training series in the shared space."""
         return self.fit(series, **data).transform(series, mapper=data.get("mapper", map))
 
-    def _projector(self, number: int) -> Projector:
-        raise NotImplementedError
+    @abstractmethod
+    def add_subjects(self, series: Sequence[Any], *, mapper: Mapper = map) -> Self:
+        """Align more subjects, who had the training stimulus, and leave the space as it is."""
+
+    @abstractmethod
+    def _projector(self, number: int) -> Projector: ...
 
     def _positions(self, series: Sequence[Any], subjects: Sequence[int] | None) -> Sequence[int]:
         check_is_fitted(self)
@@ -100,10 +124,9 @@ class Aligner(Estimator):
             raise ValueError(f"The model has subjects 0 to {len(known) - 1}; got {subjects}.")
         return positions
 
-    def _keep(self, solution: Solution) -> None:
-        self.shared_response_, self.objective_ = solution.response, solution.objective
+    def _keep(self, solution: Solution, space: Space) -> None:
+        self.space_, self.objective_ = space, solution.objective
         self.response_covariance_, self.noise_variance_ = solution.covariance, solution.noise
-        self.n_components_ = solution.response.shape[1]
         if self.n_components_ < (self.n_components or 0):
             warnings.warn(
                 f"The data have too few voxels or volumes for {self.n_components} components; "
@@ -122,13 +145,26 @@ class MappedSpace(Aligner):
         weights, mean = self.projections_[number], self.means_[number]
         return partial(OpenSubject.project, weights=weights, mean=mean)
 
+    def to_arrays(self, subjects: bool = True) -> dict[str, np.ndarray]:
+        """Plain arrays for ``numpy.savez``, which `SharedResponseModel.from_arrays` takes back.
+
+        Adding new subjects does not need the maps of the present ``subjects``.
+        """
+        check_is_fitted(self)
+        arrays = self.space_._asdict() | {"penalty": np.array(self.penalty_ or 0.0)}
+        for number in range(len(self.means_) if subjects else 0):
+            for name in SUBJECT_ARRAYS:
+                arrays[f"{name}_{number}"] = getattr(self, f"{name}_")[number]
+        return arrays
+
     def inverse_transform(
         self, responses: Sequence[np.ndarray], subjects: Sequence[int] | None = None
     ) -> list[np.ndarray]:
         """Series in the shared space, each taken to its subject's voxels."""
         pairs = zip(responses, self._positions(responses, subjects), strict=True)
+        back = np.linalg.inv(self.space_.balance)
         return [
-            np.asarray(response, np.float32) @ self.maps_[number].T + self.means_[number]
+            np.asarray(response, np.float32) @ back @ self.maps_[number].T + self.means_[number]
             for response, number in pairs
         ]
 
@@ -150,7 +186,8 @@ class MappedSpace(Aligner):
         residuals = []
         positions = self._positions(series, subjects)
         for subject, number in zip(as_subjects(series), positions, strict=True):
-            shared = self.inverse_transform([self.shared_response_], [number])[0]
+            shared = self.shared_response_.astype(np.float32) @ self.maps_[number].T
+            shared += self.means_[number]
             values = subject.open().expect(*shared.shape).read(slice(None))[0]
             residuals.append(np.subtract(values, shared, out=shared))
         return residuals

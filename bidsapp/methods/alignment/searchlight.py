@@ -1,0 +1,231 @@
+"""A small shared response model around every location, scored by segment matching."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from bidsapp.methods.alignment.halves import Fold, halve_series
+from bidsapp.methods.alignment.matching import match_segments
+from bidsapp.methods.alignment.series import Subject, as_subjects
+from bidsapp.methods.alignment.solver import (
+    Solution,
+    StackGroup,
+    alternate,
+    balance,
+    leading_response,
+)
+from bidsapp.methods.base import Estimator
+from bidsapp.numerics.domain import Domain, as_domain
+from bidsapp.numerics.fanout import Mapper, RandomState, spawn_seeds
+from bidsapp.numerics.geodesic import Geodesics
+from bidsapp.numerics.geometry import Grid, Mesh
+from bidsapp.numerics.ranges import Interval
+
+CUBE_REACH = 2
+EDGES_PER_RADIUS = 6
+RADII_PER_PATCH = 4
+WARM_OVERLAP = 0.5
+BALANCE_FLOOR = 1.0
+
+
+class Patch(NamedTuple):
+    """Nearby centres, each next to the one before it, and the columns around each."""
+
+    centres: np.ndarray
+    neighbourhoods: list[np.ndarray]
+
+
+class SearchlightSharedResponse(Estimator):
+    """Map where subjects share a response (Zhang et al. 2016).
+
+    Around each location, a probabilistic model with orthonormal maps is fitted on one half of
+    the time and matches the segments of the other, both ways. Neighbouring searchlights hold
+    mostly the same voxels, so each starts from the training response of the one before it.
+
+    Parameters
+    ----------
+    mask : image or Domain
+        The locations, which are the same in all subjects.
+    n_components : int
+        Lowered for a searchlight with fewer locations.
+    radius : float, optional
+        In mm, geodesic on surfaces. By default a searchlight is a cube of 5 × 5 × 5 voxels, or
+        a disc of about as many vertices.
+    n_iter : int
+        Iterations of a searchlight that starts afresh.
+    n_warm_iter : int
+        Iterations of one that starts from its neighbour; 0 starts all afresh.
+    window : int
+        The length of a segment, in volumes.
+    random_state : int, Generator or None
+
+    Attributes
+    ----------
+    accuracy_ : ndarray of shape (n_locations,)
+        The mean over subjects and halves.
+    subject_accuracy_ : ndarray of shape (n_subjects, n_locations)
+    chance_ : float
+    """
+
+    parameter_ranges: ClassVar = {
+        "n_components": Interval(1, integer=True),
+        "radius": Interval(0, strict=True, optional=True),
+        "n_iter": Interval(1, integer=True),
+        "n_warm_iter": Interval(0, integer=True),
+        "window": Interval(1, integer=True),
+    }
+
+    def __init__(
+        self,
+        mask: Any,
+        n_components: int = 10,
+        *,
+        radius: float | None = None,
+        n_iter: int = 10,
+        n_warm_iter: int = 2,
+        window: int = 6,
+        random_state: RandomState = 0,
+    ) -> None:
+        self.mask = mask
+        self.n_components = n_components
+        self.radius = radius
+        self.n_iter = n_iter
+        self.n_warm_iter = n_warm_iter
+        self.window = window
+        self.random_state = random_state
+
+    def fit(
+        self,
+        series: Sequence[Any],
+        y: None = None,
+        *,
+        run_lengths: Sequence[int] | None = None,
+        mapper: Mapper = map,
+    ) -> Self:
+        """Fit on one matrix of volumes by locations for each subject.
+
+        Every patch of the brain reads its columns from all subjects, so what does not fit in
+        memory should be a memory map.
+        """
+        self.check_parameters()
+        halves, domain = halve_series(series, run_lengths, self.window), as_domain(self.mask)
+        self.chance_ = halves.chance(self.window)
+        schedule = Schedule(self.n_components, self.n_iter, self.n_warm_iter, self.window)
+        subjects = as_subjects(series, halves.segments)
+        patches = list(cut_patches(domain, self.radius))
+        tasks = zip(patches, spawn_seeds(self.random_state, len(patches)), strict=True)
+        scores = mapper(partial(_score_patch, subjects, domain.size, halves.folds, schedule), tasks)
+        self.subject_accuracy_ = np.zeros((len(subjects), domain.size), np.float32)
+        for patch, accuracy in zip(patches, scores, strict=True):
+            self.subject_accuracy_[:, patch.centres] = accuracy.T
+        self.accuracy_ = self.subject_accuracy_.mean(axis=0)
+        return self
+
+
+def cut_patches(domain: Domain, radius: float | None) -> Iterator[Patch]:
+    """Every searchlight of a domain. None reaches from one of its parts into another."""
+    for part, columns in zip(domain.parts, domain.slices, strict=True):
+        if not part.size:
+            continue
+        patches = (
+            _grid_patches(part, radius) if isinstance(part, Grid) else _mesh_patches(part, radius)
+        )
+        for centres, neighbourhoods in patches:
+            yield Patch(centres + columns.start, [each + columns.start for each in neighbourhoods])
+
+
+def _grid_patches(grid: Grid, radius: float | None) -> Iterator[Patch]:
+    points, norm = (grid.coordinates, 2) if radius else (np.argwhere(grid.mask), np.inf)
+    reach, tree = radius or CUBE_REACH, KDTree(points)
+    for centres in _tours(points, RADII_PER_PATCH * reach):
+        found = tree.query_ball_point(points[centres], reach + 1e-6, p=norm, return_sorted=True)
+        yield Patch(centres, [np.array(each) for each in found])
+
+
+def _mesh_patches(mesh: Mesh, radius: float | None) -> Iterator[Patch]:
+    vertices, faces = mesh.surface()
+    edge = np.median(np.linalg.norm(vertices[faces[:, 0]] - vertices[faces[:, 1]], axis=1))
+    reach, geodesics = radius or EDGES_PER_RADIUS * float(edge), Geodesics(vertices, faces)
+    inside, numbers = np.flatnonzero(mesh.mask), mesh.column_numbers()
+    for centres in _tours(mesh.coordinates, RADII_PER_PATCH * reach):
+        nearby, distances = geodesics.around(inside[centres], reach)
+        columns = numbers[nearby]
+        yield Patch(centres, [columns[np.isfinite(row) & (columns >= 0)] for row in distances])
+
+
+def _tours(points: np.ndarray, side: float) -> Iterator[np.ndarray]:
+    """The points of each cube of this side, in an order that always goes on to the nearest."""
+    cubes = np.unique((points - points.min(axis=0)) // side, axis=0, return_inverse=True)[1]
+    by_cube = np.argsort(cubes, kind="stable")
+    for members in np.split(by_cube, np.cumsum(np.bincount(cubes))[:-1]):
+        places, order = points[members], [0]
+        visited = np.zeros(len(members))
+        while len(order) < len(members):
+            visited[order[-1]] = np.inf
+            steps = places - places[order[-1]]
+            order.append(int(np.argmin(np.vecdot(steps, steps) + visited)))
+        yield members[order]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The settings of every searchlight."""
+
+    n_components: int
+    n_iter: int
+    n_warm_iter: int
+    window: int
+
+
+def _score_patch(
+    subjects: list[Subject],
+    n_columns: int,
+    folds: Sequence[Fold],
+    schedule: Schedule,
+    task: tuple[Patch, int],
+) -> np.ndarray:
+    """The accuracy at each centre, for each subject."""
+    patch, seed = task
+    columns = np.unique(np.concatenate(patch.neighbourhoods))
+    rows = [np.searchsorted(columns, each) for each in patch.neighbourhoods]
+    data = [each.open().expect(n_voxels=n_columns).read(columns)[0].T for each in subjects]
+    accuracy = np.zeros((len(rows), len(subjects)))
+    for fold in folds:
+        train, test = (np.array([x[:, at] for x in data], order="C") for at in fold)
+        train -= train.mean(axis=2, keepdims=True)
+        fits = fit_searchlights(train, rows, schedule, seed)
+        for row, around, (solution, maps) in zip(accuracy, rows, fits, strict=True):
+            weights = maps @ balance(solution.response, BALANCE_FLOOR)
+            row += match_segments(test.take(around, axis=1).mT @ weights, schedule.window)
+    return accuracy / len(folds)
+
+
+def fit_searchlights(
+    data: np.ndarray, neighbourhoods: Sequence[np.ndarray], schedule: Schedule, seed: int
+) -> Iterator[tuple[Solution, np.ndarray]]:
+    """The solution and maps of each searchlight, for centred subjects by voxels by volumes."""
+    squares = np.maximum(np.vecdot(data, data), 1e-12, dtype=np.float64)
+    previous: Solution | None = None
+    covered = np.zeros(data.shape[1], bool)
+    for rows in neighbourhoods:
+        group = StackGroup(data.take(rows, axis=1), squares[:, rows].sum(axis=1))
+        count = min(schedule.n_components, len(rows), group.n_volumes - 1)
+        near = schedule.n_warm_iter and covered[rows].mean() >= WARM_OVERLAP
+        if previous and near and _has_rank(previous.response, count):
+            start, n_iter = previous.projections.mean(axis=0).astype(float), schedule.n_warm_iter
+        else:
+            start, n_iter = leading_response(group, count, seed), schedule.n_iter
+        previous = alternate(group, start, n_iter)
+        covered[:] = False
+        covered[rows] = True
+        yield previous, group.weights()
+
+
+def _has_rank(response: np.ndarray, count: int) -> bool:
+    """Whether a response can start this many components; one that is lost would stay lost."""
+    variances = np.linalg.eigvalsh(response.T @ response)
+    return len(variances) == count and variances[0] > 1e-6 * variances[-1]
