@@ -31,6 +31,12 @@ class Cuda:
             return f"CuPy cannot use a GPU ({error})"
         return None
 
+    def name(self) -> str:
+        import cupy
+
+        card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
+        return f"{card}, CuPy {cupy.__version__}"
+
     def upload(self, array: np.ndarray) -> Array:
         import cupy
 

@@ -24,6 +24,8 @@ from bidsapp.numerics.ranges import Interval
 
 SIGNS = (1, -1)
 SMALLEST_DEFAULT_BLUR = 3.0
+SHALLOWEST_CUT = 16
+"""However short the reach, a kernel is cut only where it is below exp(-16)."""
 
 Maps = np.ndarray | Sequence[np.ndarray]
 
@@ -165,7 +167,8 @@ class Barycenter(Estimator):
     ) -> list[Solution]:
         power, reach_cost = int(self.p), float(self.reach**self.p)
         problem = PROBLEMS[self.method](float(self.blur_**power), reach_cost, self.sharpen)
-        cost = make_cost(part, power, problem.cap_per_reach * reach_cost)
+        cap = max(problem.cap_per_reach * reach_cost, SHALLOWEST_CUT * problem.epsilon)
+        cost = make_cost(part, power, cap)
         settings = {"tol": self.tol, "max_iter": self.max_iter, "device": device}
         task = partial(_solve_sign, maps, self.threshold, problem=problem, cost=cost, **settings)
         # Each solve sizes its batches to the whole GPU, so there they take turns.

@@ -1,0 +1,51 @@
+"""Domains and maps for the transport tests and timings, made with NumPy and SciPy alone."""
+
+import numpy as np
+from scipy.spatial import ConvexHull
+
+from bidsapp.numerics.domain import Domain
+
+BRAIN_RADII = np.array([73.0, 91.0, 68.0])
+
+
+def box(shape, voxel_size=3.0):
+    return Domain.from_mask(np.ones(shape), np.diag([*np.broadcast_to(voxel_size, 3), 1]))
+
+
+def ellipsoid(n_voxels, voxel_size):
+    """Exactly ``n_voxels`` in a brain's proportions: a brain has 8,735 of 6 mm, 235,375 of 2 mm."""
+    radii = BRAIN_RADII * (n_voxels / (4 * BRAIN_RADII.prod())) ** (1 / 3)
+    x, y, z = np.meshgrid(*(np.arange(-r // 1, r + 1) / r for r in radii), indexing="ij")
+    mask = np.zeros(x.shape, bool)
+    mask.flat[np.argsort(x**2 + y**2 + z**2, axis=None, kind="stable")[:n_voxels]] = True
+    return Domain.from_mask(mask, np.diag([voxel_size] * 3 + [1]))
+
+
+def sphere(n_vertices, radius=75.0):
+    """An even mesh; by default with about the area of a hemisphere's cortex."""
+    height = np.linspace(-1, 1, 2 * n_vertices + 1)[1::2]
+    angle = np.pi * (1 + 5**0.5) * np.arange(n_vertices)
+    ring = np.sqrt(1 - height**2)
+    vertices = radius * np.column_stack([ring * np.cos(angle), ring * np.sin(angle), height])
+    return Domain.from_mesh(vertices, ConvexHull(vertices).simplices)
+
+
+def focus(domain, centre, sigma=5.0):
+    return np.exp(-np.sum((domain.coordinates - centre) ** 2, axis=1) / (2 * sigma**2))
+
+
+def jittered_foci(domain, n_maps=20, seed=0):
+    """A focus of σ 5 mm for each map, moved by 6 mm on each axis, of height 0.8 to 1.2."""
+    rng, centre = np.random.default_rng(seed), domain.coordinates.mean(axis=0)
+    return np.stack(
+        [rng.uniform(0.8, 1.2) * focus(domain, rng.normal(centre, 6)) for _ in range(n_maps)]
+    )
+
+
+def noisy_maps(domain, n_maps, seed=0):
+    """Signed maps with mass everywhere, like real ones: five jittered foci in smooth noise."""
+    rng = np.random.default_rng(seed)
+    centres = rng.choice(domain.coordinates, 5)
+    noise = domain.smooth(rng.normal(size=(n_maps, domain.size)), 8)
+    foci = [sum(focus(domain, at) for at in rng.normal(centres, 4)) for _ in range(n_maps)]
+    return (4 * np.stack(foci) + noise / noise.std()) * rng.uniform(0.5, 1.5, (n_maps, 1))
