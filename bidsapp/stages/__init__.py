@@ -6,6 +6,10 @@ from bidsapp.stages.declaration import Stage
 
 _PACKAGES: tuple[str, ...] = (
     # Participant level first.
+    "connectome",
+    "barycenter",
+    "ecdl",
+    "covariance",
 )
 
 STAGES: tuple[Stage, ...] = tuple(

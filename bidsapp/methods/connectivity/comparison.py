@@ -4,6 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bidsapp.methods.connectivity import measures
 from bidsapp.methods.connectivity.group import SUBJECTS_IN_FLIGHT, GroupEstimator, Subjects
@@ -45,6 +46,7 @@ def score_halves(
     return HeldOutScores(own, densities, own > scores.max(axis=1) + 1e-12)
 
 
-def _half(second: bool, series: np.ndarray) -> np.ndarray:
+def _half(second: bool, subject: ArrayLike) -> np.ndarray:
+    series = np.asarray(subject)
     length = int(HALF_SHARE * len(series))
     return standardize(check_series(series[-length:] if second else series[:length], "A half"))

@@ -107,7 +107,7 @@ def _weakest_links(
         better = weakest < least
         least[better], best[better] = weakest[better], sets[strengths.argmin(axis=0)[better]]
     return [
-        (strength, node, neighbour, tuple(neighbours[chosen]))
+        (strength, node, int(neighbour), tuple(neighbours[chosen]))
         for strength, neighbour, chosen in zip(least, neighbours, best, strict=True)
     ]
 
@@ -119,7 +119,7 @@ def orient_colliders(
     colliders = [
         (min(strength[i, k], strength[j, k]), i, j, k)
         for k in range(len(adjacent))
-        for i, j in combinations(np.flatnonzero(adjacent[k]), 2)
+        for i, j in combinations(np.flatnonzero(adjacent[k]).tolist(), 2)
         if not adjacent[i, j] and k not in separators.get((i, j), ())
     ]
     arrows = np.zeros_like(adjacent)

@@ -34,24 +34,21 @@ def partial_correlation(covariance: np.ndarray) -> np.ndarray:
 MEASURES: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
     "covariance": np.asarray,
     "correlation": spd.unit_diagonal,
-    "partialCorrelation": partial_correlation,
+    "partial-correlation": partial_correlation,
     "precision": precision,
 }
+NEED_INVERSE = ("partial-correlation", "precision")
+
+
+def mean_measure(name: str, covariances: np.ndarray) -> np.ndarray:
+    """The mean over subjects of one of the `MEASURES`."""
+    return np.asarray(sum(map(MEASURES[name], covariances))) / len(covariances)
 
 
 def edges(matrix: np.ndarray) -> np.ndarray:
     """The entries below the diagonal, row by row."""
     rows, columns = np.tril_indices(matrix.shape[-1], -1)
     return matrix[..., rows, columns]
-
-
-def edge_matrix(values: np.ndarray, diagonal: float) -> np.ndarray:
-    """The symmetric matrix whose `edges` are ``values``."""
-    size = int(np.sqrt(2 * len(values))) + 1
-    rows, columns = np.tril_indices(size, -1)
-    matrix = np.full((size, size), float(diagonal))
-    matrix[rows, columns] = matrix[columns, rows] = values
-    return matrix
 
 
 def fisher_z(correlation: np.ndarray) -> np.ndarray:

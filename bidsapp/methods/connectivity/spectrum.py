@@ -142,7 +142,7 @@ def shrink(series: np.ndarray, mean: np.ndarray, population_losses: np.ndarray) 
     )
     best = target, exponent, rate = np.unravel_index(losses.argmin(), SETTINGS_SHAPE)
     spectrum = decompose(series, sample, mean, int(target))
-    covariance = _apply_curve(spectrum, EXPONENTS[exponent], RATES[rate] * volumes)
+    covariance = _apply_curve(spectrum, EXPONENTS[exponent], float(RATES[rate] * volumes))
     # The inflation makes up for estimation error, which falls as volumes are added.
     covariance *= np.exp(END_SHARE * inflations[best])
     weight = linear_weight(RATES[mode_losses[0, 0].argmin()], volumes)

@@ -1,6 +1,7 @@
 """Connectomes in the tangent space at the population's geometric mean."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bidsapp.methods.base import Estimator
 from bidsapp.methods.connectivity.group import Inductive, Subjects, map_subjects, tuning_subjects
-from bidsapp.methods.connectivity.measures import rescale
+from bidsapp.methods.connectivity.measures import MEASURES, rescale
 from bidsapp.methods.connectivity.series import (
     each_subject,
     effective_volumes,
@@ -103,6 +104,14 @@ def _check_covariances(covariances: ArrayLike) -> np.ndarray:
         if not np.isfinite(matrix).all() or spd.cholesky(matrix) is None:
             raise ValueError(f"The covariance of subject {index} is not positive definite.")
     return matrices
+
+
+def each_measure(name: str, covariances: np.ndarray, mapper: Mapper = map) -> Iterator[np.ndarray]:
+    """Each subject's matrix of one of `measures.MEASURES`, or its correlation's ``"tangent"``."""
+    if name != "tangent":
+        return map(MEASURES[name], covariances)
+    vectors = TangentEmbedding().fit_transform(spd.unit_diagonal(covariances), mapper=mapper)
+    return map(spd.from_vector, vectors)
 
 
 class PublishedPoSCE(Inductive):
