@@ -6,6 +6,7 @@ from bidsapp.stages.declaration import Stage
 
 _PACKAGES: tuple[str, ...] = (
     # Participant level first.
+    "hrf",
     "connectome",
     "barycenter",
     "ecdl",

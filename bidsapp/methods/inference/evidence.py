@@ -9,7 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bidsapp.numerics.significance import SMALLEST_TAIL, log_p_to_z
 
-SMALLEST_QUANTILE = 0.2
+# With 25 repeats, two must agree. Higher quantiles find less than a single test on weak signals.
+SMALLEST_QUANTILE = 0.05
 
 
 class Evidence(NamedTuple):
@@ -51,8 +52,8 @@ class Evidence(NamedTuple):
 def aggregate_pvalues(pvalues: np.ndarray) -> np.ndarray:
     """One valid p-value from each column of p-values, however they depend on each other.
 
-    This is the best quantile from 0.2 up, with the price of choosing it (Meinshausen et al.,
-    2009). The price is the harmonic sum for this many p-values, which tends to their 1 − ln 0.2.
+    This is the best quantile from 0.05 up, with the price of choosing it (Meinshausen et al.,
+    2009). The price is a harmonic sum, which for many p-values tends to their 1 − ln 0.05.
     """
     count = len(pvalues)
     ranks = np.arange(int(np.ceil(round(SMALLEST_QUANTILE * count, 9))), count + 1)

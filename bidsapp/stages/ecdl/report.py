@@ -1,0 +1,118 @@
+"""The selected regions, and how to read them beside the marginal test."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from bidsapp.io.results import Results
+from bidsapp.methods.inference import Relevance
+from bidsapp.report.blocks import MOST_CLUSTERS, Block, Figure, Heading, Table, Text, Viewer
+from bidsapp.report.brains import brain_map, glass_brain, is_volume
+
+REGION_COLUMNS = {axis: f"{axis} (mm)" for axis in "xyz"} | {
+    "peak_z": "Peak z",
+    "size": "Voxels or vertices",
+    "volume": "Volume (mm³)",
+    "p_corrected": "Corrected p",
+    "delta_mm": "δ at the peak (mm)",
+}
+# The case, and its reading for a randomised stimulus and for a response or trait.
+READINGS = {
+    Relevance.BOTH: (
+        "Both",
+        "An effect of the stimulus, though perhaps not a direct one",
+        "A possible cause, and no more than that",
+    ),
+    Relevance.ENCODING_ONLY: (
+        "Encoding only",
+        "An effect of the stimulus, passed on by other regions",
+        "Not a direct cause",
+    ),
+    Relevance.DECODING_ONLY: (
+        "Decoding only",
+        "No effect of the stimulus; tells the decoder about the brain's state",
+        "No cause; tells the decoder about the brain's state",
+    ),
+    Relevance.NEITHER: ("Neither", "No effect, and no context", "No cause, and no context"),
+}
+CASE_COLUMNS = ["Relevant to", "If a randomised stimulus is predicted", "If a response or trait is"]
+COLOURS = {
+    Relevance.ENCODING_ONLY: "blue",
+    Relevance.DECODING_ONLY: "red",
+    Relevance.BOTH: "green",
+}
+
+
+def report(results: Results) -> Iterator[Block]:
+    yield from _selection(results)
+    yield Heading("Encoding and decoding")
+    yield from _relevance(results)
+
+
+def _selection(results: Results) -> Iterator[Block]:
+    written = results.one("statmap", stat="z", desc="ecdl")
+    about, (z, domain) = written.metadata, written.map()
+    regions = results.one("regions", desc="ecdl").table()
+    sign = f"Positive weights point to {about['PositiveMeans']}."
+    yield Text(
+        f"The {about['ErrorRate']} of {about['Alpha']:g} counts a detection as false only if it "
+        f"lies more than δ = {about['DeltaMm']:.0f} mm from every location with a true weight. "
+        "That is the diameter of the widest cluster; more clusters or a smaller mask reduce it."
+    )
+    if regions.empty:
+        yield Text(
+            "No region is selected. That is no evidence of absence: showing that a region adds "
+            "to all the others takes far more samples than showing that it responds."
+        )
+    else:
+        selected, _ = results.one("statmap", stat="z", desc="selected").map()
+        style = {"threshold": 0.0, "template": results.in_mni}
+        yield Figure(
+            brain_map(selected, domain, title=about["Question"], unit="z", **style),
+            f"The selected regions. {sign}",
+        )
+        shown = regions.head(MOST_CLUSTERS).dropna(axis=1, how="all")
+        yield Table(
+            shown.round(dict.fromkeys("xyz", 0)).rename(columns=REGION_COLUMNS),
+            f"The strongest {len(shown)} of {len(regions)} selected regions.",
+        )
+        if is_volume(domain):
+            yield Viewer(selected, domain, "The selected regions.", "z", **style)
+    if z.any():
+        yield Figure(
+            glass_brain(
+                z, domain, title="All weights", unit="z", threshold=0, template=results.in_mni
+            ),
+            f"Not corrected, and so no finding. {sign}",
+        )
+
+
+def _relevance(results: Results) -> Iterator[Block]:
+    cases, domain = results.one("statmap", stat="relevance", desc="ecdl").map()
+    if cases.any():
+        figure = brain_map(
+            cases,
+            domain,
+            title="Relevance",
+            unit="1 encoding, 2 decoding, 3 both",
+            threshold=0,
+            template=results.in_mni,
+            cmap="brg",
+            limits=(1, 3),
+        )
+        legend = ", ".join(f"{READINGS[case][0].lower()} in {c}" for case, c in COLOURS.items())
+        yield Figure(figure, f"Locations that either corrected test detects: {legend}.")
+    table = pd.DataFrame(READINGS.values(), columns=CASE_COLUMNS)
+    table.insert(1, "Locations", [np.count_nonzero(cases == case) for case in READINGS])
+    yield Table(
+        table,
+        "Encoding: the location is related to the target on its own. Decoding: it is, given all "
+        "other locations. The readings are those of Weichwald et al. (2015).",
+    )
+    yield Text(
+        "These readings take a test that detects nothing for a true absence, which low power "
+        "does not justify: many locations are “encoding only” merely because the decoding test "
+        "is the weaker one. A rim of “decoding only” within δ of an effect may be the clusters' "
+        "blur. They also assume that no two causal paths cancel exactly."
+    )

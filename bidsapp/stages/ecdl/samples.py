@@ -1,0 +1,161 @@
+"""The maps and the target that the options ask about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bidsapp.errors import BadData, Unsuited, UsageError
+from bidsapp.io.bold import Run
+from bidsapp.io.journal import listing
+from bidsapp.io.names import to_label
+from bidsapp.methods.hrf import TrialResponses
+from bidsapp.numerics.domain import Domain
+from bidsapp.stages.ecdl import MIN_SUBJECTS, Options
+from bidsapp.stages.job import Job
+
+MIN_TRIALS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    domain: Domain
+    X: np.ndarray
+    y: np.ndarray
+    question: str
+    positive: str
+    """What a positive weight points to."""
+    metadata: dict[str, Any]
+    groups: np.ndarray | None = None
+    covariates: pd.DataFrame | None = None
+
+
+def paired_samples(job: Job[Options]) -> Samples:
+    """Two contrasts of every subject."""
+    first, second = _chosen(job, job.map_contrasts(), counts=(2,))
+    maps = job.maps(first, second)
+    count = _enough_subjects(maps.subjects, f"maps of both {first} and {second}")
+    if job.settings.model.covariates:
+        job.journal.note("--covariates play no part: each subject is compared with themselves.")
+    return Samples(
+        maps.domain,
+        np.concatenate([maps.values[first], maps.values[second]]),
+        np.repeat([1, 0], count),
+        f"{first} against {second}, within {count} subjects",
+        first,
+        {"Conditions": [first, second], "Subjects": maps.subjects},
+        groups=np.tile(np.arange(count), 2),
+    )
+
+
+def trait_samples(job: Job[Options]) -> Samples:
+    """One map of every subject, and a column of participants.tsv."""
+    names = _chosen(job, job.map_contrasts(), counts=(1, 2))
+    maps = job.maps(*names)
+    table = job.participants(maps.subjects)
+    count = _enough_subjects(table.index.tolist(), f"a map and a value of {job.target}")
+    X = maps.values[names[0]] - (maps.values[names[1]] if names[1:] else 0)
+    y, covariates = table.iloc[:, 0], table.iloc[:, 1:]
+    levels = sorted(y.unique())
+    numeric = pd.api.types.is_numeric_dtype(y)
+    if len(levels) < 2:
+        raise BadData(f"--target {job.target} is the same for every subject.")
+    if len(levels) > 2 and not numeric:
+        raise Unsuited(
+            f"--target {job.target} has {len(levels)} groups ({listing(levels)}), and it compares "
+            "two: select their subjects with --participant-label"
+        )
+    adjusted = f", adjusted for {listing(covariates.columns)}" if covariates.size else ""
+    return Samples(
+        maps.domain,
+        X[[maps.subjects.index(subject) for subject in table.index]],
+        y.to_numpy(),
+        f"{job.target} from {' − '.join(names)}, in {count} subjects{adjusted}",
+        f"higher {job.target}" if numeric else levels[1],
+        {
+            "Conditions": names,
+            "Target": job.target,
+            "Covariates": covariates.columns.tolist(),
+            "Subjects": table.index.tolist(),
+        },
+        covariates=covariates,
+    )
+
+
+def trial_samples(job: Job[Options]) -> Samples:
+    """One subject's trials, compared within runs."""
+    column, known = job.options.trial_target, job.conditions()
+    if column and not job.options.conditions:
+        names = known
+    else:
+        names = _chosen(job, known, counts=range(1, len(known) + 1) if column else (2,))
+    bold = job.bold(task_model=True)
+    runs = [run for run in bold.runs if len(run.trials)]
+    if not runs:
+        raise Unsuited("no run with events is left")
+    trials = pd.concat([_trial_table(run, column) for run in runs], ignore_index=True)
+    series = [[getattr(run, part) for run in runs] for part in ("data", "trials", "nuisance")]
+    model = TrialResponses([run.t_r for run in runs], high_pass=None)
+    model.fit(*series, mapper=job.mapper("Learning the HRF"))
+    X = model.transform(*series, mapper=job.mapper("Estimating trial maps"))
+
+    wanted = trials["trial_type"].isin(names).to_numpy()
+    keep = wanted & trials["value"].notna().to_numpy() & ~np.isnan(X[:, 0])
+    if lost := np.count_nonzero(wanted & ~keep):
+        job.journal.note(f"Left out {lost} trials that have no value or cannot be estimated.")
+    if (count := int(keep.sum())) < MIN_TRIALS:
+        raise Unsuited(f"it needs {MIN_TRIALS} trials of {listing(names)}, and there are {count}")
+    kept, metadata = trials[keep], {"Conditions": names, "Target": column, "Trials": count}
+    if column:
+        y, groups = kept["value"], None
+        question, positive = f"{column} from {count} trials", f"higher {column}"
+    else:
+        y, groups = kept["trial_type"] == names[0], _streaks(trials)[keep]
+        question, positive = f"{names[0]} against {names[1]}, in {count} trials", names[0]
+    if y.groupby(kept["run"]).nunique().max() < 2:
+        raise Unsuited(f"trials are compared within runs, and no run can tell {question}")
+    return Samples(
+        bold.domain, X[keep], y.to_numpy(), question, positive, metadata, groups, kept[["run"]]
+    )
+
+
+def _trial_table(run: Run, column: str | None) -> pd.DataFrame:
+    values = run.trials.get(column) if column else 0.0
+    if column and not pd.api.types.is_numeric_dtype(values):
+        raise BadData(f"{run.source.events} has no column of numbers named {column!r}.")
+    return run.trials[["onset", "trial_type"]].assign(value=values, run=run.source.name)
+
+
+def _streaks(trials: pd.DataFrame) -> np.ndarray:
+    """Successive trials of one condition share slow noise, so they count as one observation."""
+    ordered = trials.sort_values(["run", "onset"])[["run", "trial_type"]]
+    return ordered.ne(ordered.shift()).any(axis=1).cumsum().sort_index().to_numpy()
+
+
+def _chosen(job: Job[Options], known: list[str], counts: Sequence[int]) -> list[str]:
+    """The names in ``--ecdl-conditions``, or else as few of the first as will do."""
+    if not job.options.conditions:
+        if len(known) > counts[0]:
+            job.journal.note(
+                f"Took {' and '.join(known[: counts[0]])} out of {listing(known)}; "
+                "--ecdl-conditions chooses others."
+            )
+        return known[: counts[0]]
+    by_label = {to_label(name): name for name in known}
+    labels = list(dict.fromkeys(map(to_label, job.options.conditions)))
+    if unknown := [name for name in job.options.conditions if to_label(name) not in by_label]:
+        raise Unsuited(f"--ecdl-conditions names {listing(unknown)}; there are {listing(known)}")
+    if len(labels) not in counts:
+        wanted = " or ".join(map(str, counts))
+        raise UsageError(
+            f"--ecdl-conditions needs {wanted} different names here, not {len(labels)}."
+        )
+    return [by_label[label] for label in labels]
+
+
+def _enough_subjects(subjects: list[str], what: str) -> int:
+    if len(subjects) < MIN_SUBJECTS:
+        raise Unsuited(f"it needs {MIN_SUBJECTS} subjects with {what}; there are {len(subjects)}")
+    return len(subjects)
