@@ -1,0 +1,72 @@
+"""The four group maps of each contrast, side by side."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bidsapp.io.results import Results
+from bidsapp.report.blocks import Block, Figure, Heading, Table, Text, Viewer
+from bidsapp.report.brains import glass_brain, is_volume
+from bidsapp.stages.barycenter import MAP_ENTITIES
+
+NAMES = {
+    "barycenter": "Barycenter",
+    "mean": "Mean",
+    "smoothed_mean": "Smoothed mean",
+    "t": "One-sample t",
+    "subjects": "A single subject, on average",
+}
+SCORES = {
+    "map": "Map",
+    "maximum": "Highest",
+    "minimum": "Lowest",
+    "roughness": "Sharpness",
+    "split_half": "Split-half agreement",
+}
+SHOWN_SHARE_OF_PEAK = 0.25
+
+
+def report(results: Results) -> Iterator[Block]:
+    yield Text(
+        "The barycenter is descriptive: it shows the typical focus, and tests nothing. It draws "
+        "noise together as well as signal, so read it beside the t map and its split-half "
+        "agreement."
+    )
+    for scores in results.find("scores", desc="barycenter"):
+        contrast = scores.entities["contrast"]
+        yield Heading(contrast)
+        yield from _figures(results, contrast)
+        yield Table(
+            scores.table().replace({"map": NAMES}).rename(columns=SCORES),
+            "Sharpness is the norm of the differences between neighbours over the norm of the "
+            "map; noise raises it too. Agreement is the correlation between the maps of two "
+            "random halves of the group, and needs four subjects.",
+        )
+        peaks = results.one("peaks", contrast=contrast).table().round(dict.fromkeys("xyz", 1))
+        yield Table(
+            peaks.rename(columns=NAMES | {axis: f"{axis} (mm)" for axis in "xyz"}),
+            "The barycenter's highest peaks, and each map's extreme within 10 mm of them.",
+        )
+
+
+def _figures(results: Results, contrast: str) -> Iterator[Block]:
+    written = {
+        name: results.one("statmap", contrast=contrast, **entities)
+        for name, entities in MAP_ENTITIES.items()
+    }
+    maps = {name: output.map() for name, output in written.items()}
+    effect_peak = max(np.abs(maps[name][0]).max() for name in ("barycenter", "mean"))
+    for name, (values, domain) in maps.items():
+        peak = float(np.abs(values).max() if name == "t" else effect_peak) or 1.0
+        metadata, threshold = written[name].metadata, SHOWN_SHARE_OF_PEAK * peak
+        unit, limits, template = metadata["Units"], (-peak, peak), results.in_mni
+        style: dict[str, Any] = {"threshold": threshold, "template": template, "limits": limits}
+        title = f"{NAMES[name]}, {len(metadata['Subjects'])} subjects"
+        scale = "Not corrected." if name == "t" else "The three averages share one scale."
+        yield Figure(
+            glass_brain(values, domain, title=title, unit=unit, cmap="RdBu_r", **style),
+            f"{scale} Magnitudes up to {threshold:.2g} are hidden; that is no test.",
+        )
+        if name == "barycenter" and is_volume(domain):
+            yield Viewer(values, domain, f"The barycenter of {contrast}.", unit, **style)

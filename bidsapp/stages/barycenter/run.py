@@ -1,0 +1,86 @@
+"""The barycenter and its companions for each contrast."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bidsapp.errors import BadData, Unsuited
+from bidsapp.io.maps import GroupMaps
+from bidsapp.io.outputs import Map, Note, Output, Table
+from bidsapp.io.participants import read_columns
+from bidsapp.methods.transport import Barycenter, compare_averages
+from bidsapp.stages.barycenter import MAP_ENTITIES, Options
+from bidsapp.stages.job import Job
+
+
+def run(job: Job[Options]) -> Iterator[Output]:
+    for contrast in job.map_contrasts():
+        maps = job.maps(contrast)
+        if not maps.domain.has_geometry:
+            raise Unsuited("distances on this surface need its geometry; give it with --mesh")
+        weights = _subject_weights(job, maps.subjects)
+        if np.count_nonzero(weights) < 2:
+            yield Note(f"Excluded contrast {contrast}: it needs two subjects.", warning=True)
+        else:
+            yield from _average(job, contrast, maps, weights)
+
+
+def _subject_weights(job: Job[Options], subjects: list[str]) -> np.ndarray:
+    """Zero for a subject who has no value."""
+    if (name := job.options.weights) is None:
+        return np.ones(len(subjects))
+    column = read_columns(job.participants_file, [name], subjects, job.journal)[name]
+    if column.dtype != float or column.min() < 0 or not column.any():
+        raise BadData(
+            f"{job.participants_file}, column {name!r}: --barycenter-weights needs numbers that "
+            "are not negative and not all zero."
+        )
+    return column.reindex(subjects, fill_value=0.0).to_numpy()
+
+
+def _average(
+    job: Job[Options], contrast: str, maps: GroupMaps, weights: np.ndarray
+) -> Iterator[Output]:
+    options = job.options
+    model = Barycenter(
+        maps.domain,
+        method=options.method,
+        p=options.power,
+        blur=options.blur,
+        reach=options.reach,
+        sharpen=options.sharpen,
+        threshold=options.threshold,
+        tol=options.tol,
+        max_iter=options.max_iter,
+        device=job.device,
+    )
+    comparison = compare_averages(
+        model,
+        maps.values[contrast],
+        sample_weight=weights,
+        covered=maps.covered,
+        fwhm=options.fwhm,
+        split_half=options.split_half,
+        random_state=job.seed,
+        mapper=job.mapper(f"Transporting {contrast}"),
+    )
+    if not model.barycenter_.any():
+        yield Note(f"No effect of {contrast} is above --barycenter-threshold.", warning=True)
+    subjects = [label for label, weight in zip(maps.subjects, weights, strict=True) if weight]
+    details: dict[str, dict[str, Any]] = {
+        "barycenter": {
+            "Blur": model.blur_,
+            "Iterations": model.n_iter_,
+            "MarginalError": model.error_,
+            "Converged": model.converged_,
+            "Device": job.device,
+        },
+        "t": {"Units": "t", "DegreesOfFreedom": len(subjects) - 1},
+    }
+    for name, values in comparison.maps.items():
+        metadata = {"Units": maps.units, "Subjects": subjects} | details.get(name, {})
+        yield Map({"contrast": contrast, **MAP_ENTITIES[name]}, values, maps.domain, metadata)
+    entities = {"contrast": contrast, "desc": "barycenter"}
+    yield Table(entities, comparison.scores.reset_index(), "scores")
+    yield Table(entities, comparison.peaks(), "peaks")
