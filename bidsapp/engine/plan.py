@@ -133,9 +133,10 @@ def _job(stage: Stage, pool: list[Input], request: Request, catalogue: Catalogue
         )
         for task in stage.related_tasks(options)
     }
-    return Job(
-        stage, options, request.settings, tuple(pool), bool(request.execution.stages), related
-    )
+    by_name = bool(request.execution.stages)
+    contrasted = request.settings.model.contrast and {"events", "contrast"} <= set(stage.uses)
+    selected = tuple(catalogue.inputs) if contrasted else ()
+    return Job(stage, options, request.settings, tuple(pool), by_name, related, selected)
 
 
 def _checked_group(job: Job, catalogue: Catalogue) -> Job:

@@ -86,3 +86,11 @@ class FullBasisFit:
         """The variance of an estimate that weighs each voxel's Xᵀy by ``functional``."""
         flat = functional.reshape(len(self.gram), -1)
         return dot(flat, self.gram @ flat) * self.residual / self.dof
+
+
+def omnibus_test(block: Block, hrf: np.ndarray) -> tuple[np.ndarray]:
+    """The z of the F test of all conditions, on one HRF."""
+    root = pseudo_inverse_root(np.einsum("iaj,a->ij", block.gram @ hrf, hrf))
+    white, rank = root.T @ (hrf @ block.products), root.shape[1]
+    explained, dof = dot(white, white), block.dof - rank
+    return (f_to_z(explained / rank * dof / block.residual(explained), rank, dof),)

@@ -1,6 +1,7 @@
 """Contrasts written with the names of conditions, such as ``(face + body) / 2 - house``."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any, NoReturn
@@ -40,12 +41,17 @@ def contrast_weights(contrast: Any, conditions: Sequence[str]) -> np.ndarray:
     return weights
 
 
+def _composed(text: str) -> str:
+    """Keyboards and files differ in how they encode an accent."""
+    return unicodedata.normalize("NFC", text)
+
+
 class _Parser:
     """Recursive descent, in which a value is a number or a vector of weights."""
 
     def __init__(self, text: str, conditions: list[str]):
-        self.text, self.conditions = text, conditions
-        self.rest = text.strip()
+        self.text, self.conditions = text, [_composed(name) for name in conditions]
+        self.rest = _composed(text if text in conditions else text.strip())
 
     def rows(self) -> list[np.ndarray]:
         rows = [self._weights(self._sum(0))]

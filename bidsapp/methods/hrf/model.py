@@ -1,6 +1,7 @@
 """What the task models share: checking, whitening, predicting and contrasting."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bidsapp.methods.base import Estimator
 from bidsapp.methods.hrf.basis import BASES, Basis
-from bidsapp.methods.hrf.contrasts import Contrast, is_estimable
+from bidsapp.methods.hrf.contrasts import Contrast, is_estimable, omnibus_test
 from bidsapp.methods.hrf.design import check_events, condition_names, condition_regressors
 from bidsapp.methods.hrf.expressions import contrast_weights
 from bidsapp.methods.hrf.moments import compute_moments
@@ -17,6 +18,11 @@ from bidsapp.methods.hrf.noise import Noise, fit_noise
 from bidsapp.methods.hrf.runs import Run, check_runs
 from bidsapp.numerics.fanout import Mapper
 from bidsapp.numerics.ranges import Interval, check_range
+
+NOT_ESTIMABLE = (
+    "a condition has no response within the volumes that are kept, or cannot be told from the "
+    "others or from the confounds"
+)
 
 
 class TaskModel(Estimator):
@@ -74,7 +80,9 @@ class TaskModel(Estimator):
         self.moments_ = compute_moments(runs, self.conditions_, self.basis_, noise, mapper)
         if self.moments_.canonical_gram.trace() < 1e-16:
             raise ValueError("No event has a response within the runs that the confounds leave.")
+        self.subject_weights_ = self.basis_.canonical
         self._fit_moments(noise, mapper)
+        self.subject_hrf_ = self.basis_.curves @ self.subject_weights_
         return self
 
     def predict(self, events: pd.DataFrame, n_volumes: int, t_r: float | None = None) -> np.ndarray:
@@ -103,15 +111,19 @@ class TaskModel(Estimator):
         all_weights = [contrast_weights(contrast, self.conditions_) for contrast in contrasts]
         for contrast, weights in zip(contrasts, all_weights, strict=True):
             if not self.is_estimable(weights):
-                raise ValueError(
-                    f"The contrast {contrast!r} cannot be estimated: one of its conditions has no "
-                    "response within the runs, or always comes with another or with a confound."
-                )
+                raise ValueError(f"The contrast {contrast!r} cannot be estimated: {NOT_ESTIMABLE}.")
         maps = iter(self.moments_.gather(self._test_blocks(all_weights, mapper)))
         return [
             Contrast(_one_or_all(next(maps)), _one_or_all(next(maps)), next(maps), weights)
             for weights in all_weights
         ]
+
+    def omnibus_z(self, *, mapper: Mapper = map) -> np.ndarray:
+        """The one-sided z of a response to any condition, on the subject's HRF."""
+        check_is_fitted(self)
+        self._require_dof(len(self.conditions_))
+        test = partial(omnibus_test, hrf=self.subject_weights_)
+        return self.moments_.gather(mapper(test, self.moments_.blocks))[0]
 
     def is_estimable(self, contrast: Any) -> bool:
         """Whether the runs determine this contrast."""

@@ -104,11 +104,11 @@ class RankOneGLM(TaskModel):
         shrunk = self.shrinkage and basis.size > 1
         joint = shrunk or not self.separate
         self._require_dof((len(self.conditions_) if joint else 2) + basis.size - 1)
-        self.prior_, centre = None, basis.canonical
+        self.prior_ = None
         if shrunk:
             evidence = fit_subject(moments, basis, noise.decoys, mapper)
-            self.prior_, centre = learn_prior(evidence, domain, mapper), evidence.frame.centre
-        self.subject_hrf_ = basis.curves @ centre
+            self.prior_ = learn_prior(evidence, domain, mapper)
+            self.subject_weights_ = evidence.frame.centre
         fit = partial(fit_block, basis=basis, separate=self.separate, max_iter=self.max_iter)
         self.hrf_weights_, self.coef_, self.time_to_peak_, self.width_, converged = moments.gather(
             mapper(fit, self._blocks_with_priors())

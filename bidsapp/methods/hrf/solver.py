@@ -100,6 +100,8 @@ def _newton_step(
     )
     white = half_solve(factors, descent - normal * dot(descent, hrfs))
     step = finish_solve(factors, white)
+    # Where the Hessian was indefinite, the step has left the plane.
+    step -= hrfs * dot(normal, step)
     # No step turns the predicted signal by more than 45 degrees.
     turn = dot(dot(found.metric, step), step) / (found.explained + 1e-100)
     return cost, step / np.sqrt(np.maximum(turn, 1)), dot(white, white) / residual

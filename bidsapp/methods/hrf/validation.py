@@ -55,3 +55,19 @@ def _folds(runs: list[Run]) -> Iterator[tuple[list[Run], list[Run]]]:
     first, second = run.censor(seconds > -GAP_SECONDS / 2), run.censor(seconds < GAP_SECONDS / 2)
     yield [first], [second]
     yield [second], [first]
+
+
+def compare_scores(learned: np.ndarray, canonical: np.ndarray) -> pd.DataFrame:
+    """Mean held-out scores and the share of voxels that gain: in all, and in responsive ones.
+
+    A voxel is responsive if the mean of its two scores, which favours neither, exceeds what
+    99% of the negative ones reach in magnitude.
+    """
+    both, gains = (learned + canonical) / 2, learned > canonical
+    chance = -np.quantile(both[both <= 0], 0.01) if (both <= 0).any() else 0
+    rows = [
+        (name, which.sum(), learned[which].mean(), canonical[which].mean(), gains[which].mean())
+        for name, which in {"all": np.ones(len(both), bool), "responsive": both > chance}.items()
+        if which.any()
+    ]
+    return pd.DataFrame(rows, columns=["locations", "count", "learned", "canonical", "improved"])
