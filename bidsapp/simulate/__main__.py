@@ -5,7 +5,7 @@ import os
 import sys
 
 from bidsapp.simulate import Study, simulate_dataset
-from bidsapp.simulate.study import FORMS, TASKS
+from bidsapp.simulate.study import FORMS, STIMULI, TASKS
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -19,9 +19,10 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--voxel-size", type=float, metavar="MM", help="the side of a voxel")
     parser.add_argument("--n-volumes", type=int, metavar="N", help="volumes in each run")
     parser.add_argument("--n-runs", type=int, metavar="N", help="runs of the localizer")
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, help="which tasks to write")
+    parser.add_argument("--tasks", nargs="*", choices=TASKS, help="which tasks to write")
     parser.add_argument("--form", choices=FORMS, help="NIfTI, GIFTI or CIFTI files")
     parser.add_argument("--seed", type=int, metavar="N", help="the random seed")
+    parser.add_argument("--stimuli", nargs="+", choices=STIMULI, help="tasks for encoding models")
     parser.set_defaults(**vars(Study()))
     try:
         root = simulate_dataset(**vars(parser.parse_args(arguments)))

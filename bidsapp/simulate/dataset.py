@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bidsapp import __version__
+from bidsapp.simulate import stimuli
 from bidsapp.simulate.anatomy import Brain, make_brain
 from bidsapp.simulate.images import WRITERS, write_raw
 from bidsapp.simulate.noise import confounds_sidecar
 from bidsapp.simulate.signals import Run, draw_run
-from bidsapp.simulate.study import SLICE_TIMING, START_TIME, T_R, TASKS, Study
+from bidsapp.simulate.study import SLICE_TIMING, START_TIME, STIMULI, T_R, TASKS, Study
 from bidsapp.simulate.truth import draw_individual, draw_population
 
 PREPROCESSED, TRUTH = Path("derivatives/fmriprep"), Path("sourcedata/truth")
@@ -57,7 +58,22 @@ def simulate_dataset(folder: str | PathLike[str], **options: Any) -> Path:
             name = f"{label}_task-{task}" + ("" if task == "rest" else f"_run-{number}")
             run = draw_run(task, number, population, subject, rng)
             _write_run(root, Path(label, "func", name), task, run, brain, study.form)
+    for task in dict.fromkeys(study.stimuli):
+        _write_stimulus_task(root, task, study, brain)
     return root
+
+
+def _write_stimulus_task(root: Path, task: str, study: Study, brain: Brain) -> None:
+    tuning, key = stimuli.draw_tuning(brain), STIMULI.index(task)
+    np.savez(root / TRUTH / "tuning.npz", **vars(tuning))
+    for number in range(1, study.n_runs + 1):
+        rng = study.generator(0, 3, key, number)
+        shown = stimuli.WRITERS[task](root, number, study.n_volumes * T_R, rng)
+        for index in range(1, study.n_subjects + 1):
+            rng, label = study.generator(index, 3, key, number), f"sub-{index:02}"
+            run = stimuli.respond(shown, tuning, study.n_volumes, rng)
+            name = Path(label, "func", f"{label}_task-{task}_run-{number}")
+            _write_run(root, name, task, run, brain, study.form)
 
 
 def _draw_participants(study: Study) -> pd.DataFrame:
@@ -89,7 +105,7 @@ def _write_top_level(root: Path, study: Study, participants: pd.DataFrame) -> No
     write_table(root / "participants.tsv", participants)
     write_json(root / "participants.json", PARTICIPANT_COLUMNS)
     write_json(root / TRUTH / "study.json", vars(study))
-    for task in study.tasks:
+    for task in (*study.tasks, *study.stimuli):
         sidecar = {"TaskName": task, "RepetitionTime": T_R, "SliceTiming": SLICE_TIMING}
         write_json(root / f"task-{task}_bold.json", sidecar)
 

@@ -39,7 +39,12 @@ def draw_run(
         _add_responses(signal, events, population, subject.effects)
     if task == "film":
         signal += population.shared_response[number - 1] @ subject.topography
-    nuisance = Nuisance.draw(n_volumes, rng)
+    return finish_run(signal, events, rng)
+
+
+def finish_run(signal: np.ndarray, events: pd.DataFrame | None, rng: np.random.Generator) -> Run:
+    """Add nuisance to a signal in percent, and put it on the scanner's scale, in place."""
+    nuisance = Nuisance.draw(len(signal), rng)
     nuisance.add_to(signal, rng)
     signal *= BASELINE / 100
     signal += BASELINE

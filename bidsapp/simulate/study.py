@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 TASKS = ("localizer", "rest", "film")
+STIMULI = ("pictures", "clips", "sounds")
 FORMS = ("volume", "surface", "cifti")
 T_R = 2.0
 SLICE_TIMING = (0.0, 1.0, 0.5, 1.5)
@@ -35,6 +36,8 @@ class Study:
         and both thalami.
     seed : int
         The same seed gives the same files.
+    stimuli : tuple of {"pictures", "clips", "sounds"}
+        Further tasks of ``n_runs`` runs, with image files, film files or ``_stim`` recordings.
     """
 
     n_subjects: int = 8
@@ -44,6 +47,7 @@ class Study:
     tasks: tuple[str, ...] = TASKS
     form: str = "volume"
     seed: int = 0
+    stimuli: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         least = {"n_subjects": 1, "n_volumes": FEWEST_VOLUMES, "n_runs": 1, "seed": 0}
@@ -52,8 +56,10 @@ class Study:
                 raise ValueError(f"{name} must be at least {bound}, not {getattr(self, name)}.")
         if not 1 <= self.voxel_size <= 30:
             raise ValueError(f"voxel_size must be from 1 to 30 mm, not {self.voxel_size}.")
-        if not self.tasks or not set(self.tasks) <= set(TASKS):
+        if not (self.tasks or self.stimuli) or not set(self.tasks) <= set(TASKS):
             raise ValueError(f"tasks must be some of {TASKS}, not {self.tasks!r}.")
+        if not set(self.stimuli) <= set(STIMULI):
+            raise ValueError(f"stimuli must be some of {STIMULI}, not {self.stimuli!r}.")
         if self.form not in FORMS:
             raise ValueError(f"form must be one of {FORMS}, not {self.form!r}.")
 
