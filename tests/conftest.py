@@ -73,3 +73,10 @@ def validator_errors():
         return [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"]
 
     return validate
+
+
+@pytest.fixture
+def study(tmp_path):
+    from tests.study import Study
+
+    return Study(tmp_path)

@@ -46,7 +46,8 @@ def check_output_folder(request: Request, input_roots: Iterable[Path]) -> None:
 def claim_output_folder(request: Request) -> None:
     """Jobs that share the folder write the same files, so it does not matter who is last."""
     settings = request.settings
-    settings.output_dir.mkdir(parents=True, exist_ok=True)
+    for folder in filter(None, [settings.output_dir, request.execution.work_dir]):
+        folder.mkdir(parents=True, exist_ok=True)
     links = {"input": settings.bids_dir.as_uri()}
     if settings.selection.derivatives:
         links["derivatives"] = settings.selection.derivatives[0].as_uri()

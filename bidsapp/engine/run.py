@@ -128,7 +128,7 @@ def _run_units(
         return
 
     with (
-        tempfile.TemporaryDirectory(prefix="bidsapp-") as folder,
+        tempfile.TemporaryDirectory(prefix="bidsapp-", dir=execution.work_dir) as folder,
         workers.cluster_client(request, n_processes, Path(folder)) as client,
     ):
         if len(units) == 1:

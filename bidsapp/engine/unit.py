@@ -192,19 +192,12 @@ class UnitRunner:
         with (self.folder / LOG / ".lock").open("w") as lock:
             with suppress(OSError):  # Some cluster file systems have no locks.
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            leftovers = [
-                *self.folder.glob(f"{LOG}/.*.tmp"),
-                *self.folder.parent.glob(f".{self.unit.title}.html.*.tmp"),
-            ]
-            for path in leftovers:
-                path.unlink(missing_ok=True)
             yield
 
     @contextmanager
     def _scratch(self) -> Iterator[Workspace]:
         """A private folder, named so that a rerun can remove what a killed job left."""
         parent = self.request.execution.work_dir or Path(tempfile.gettempdir())
-        parent.mkdir(parents=True, exist_ok=True)
         owner = hashlib.sha256(f"{os.getuid()} {self.folder} {self.folder.stat().st_ino}".encode())
         prefix = f"bidsapp-{owner.hexdigest()[:16]}-"
         for leftover in parent.glob(f"{prefix}*"):

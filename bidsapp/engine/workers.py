@@ -68,7 +68,7 @@ def cluster_client(request: Request, n_local: int, local_folder: Path) -> Iterat
         if request.execution.scheduler:
             cluster = request.execution.scheduler
         elif request.cluster:
-            cluster = stack.enter_context(queue_cluster(dict(request.cluster)))
+            cluster = stack.enter_context(queue_cluster(dict(request.cluster), local_folder))
         else:
             stack.enter_context(dask.config.set(_LOCAL_CONFIG))
             logging.getLogger("distributed").setLevel(logging.CRITICAL)
@@ -93,7 +93,7 @@ def cluster_client(request: Request, n_local: int, local_folder: Path) -> Iterat
         yield stack.enter_context(client)
 
 
-def queue_cluster(config: dict[str, Any]) -> Any:
+def queue_cluster(config: dict[str, Any], shared_folder: Path) -> Any:
     """Workers that dask-jobqueue starts; other keys than ``type`` and ``jobs`` are its own."""
     kind, jobs = str(config.pop("type", "")).lower(), config.pop("jobs", 1)
     if kind not in _QUEUES:
@@ -102,6 +102,8 @@ def queue_cluster(config: dict[str, Any]) -> Any:
         import dask_jobqueue
 
         defaults = {"processes": config.get("cores"), "security": True}
+        # The workers read their TLS keys from there.
+        defaults["shared_temp_directory"] = str(shared_folder)
         cluster = getattr(dask_jobqueue, _QUEUES[kind])(**defaults | config)
     except ModuleNotFoundError:
         raise UsageError(

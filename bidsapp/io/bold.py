@@ -11,7 +11,7 @@ from bidsapp.errors import BadData
 from bidsapp.io.confounds import Nuisance, describe_cleaning, plan_nuisance
 from bidsapp.io.events import Events, read_events
 from bidsapp.io.images import image_shape, open_image, read_mask, sampler_from
-from bidsapp.io.inputs import Input
+from bidsapp.io.inputs import Input, by_subject
 from bidsapp.io.journal import Journal
 from bidsapp.io.names import Entities
 from bidsapp.io.settings import Settings
@@ -94,18 +94,15 @@ class BoldReader:
         timelines = (read_events(source, self.settings.events) for source in inputs)
         timed = self.task_model and self.with_events and any(own.path for own in timelines)
         plans = {source.paths: plan for source in inputs if (plan := self._plan(source, timed))}
-        by_subject: dict[str, list[Input]] = {}
-        for source in inputs:
-            if source.paths in plans:
-                by_subject.setdefault(source.subject, []).append(source)
-        usable = [source for sources in by_subject.values() for source in sources]
-        self._check_room(by_subject)
+        usable = [source for source in inputs if source.paths in plans]
+        subjects = by_subject(usable)
+        self._check_room(subjects)
         stored = self._store([(source, plans[source.paths][0].keep) for source in usable])
 
-        pools = [usable] if common and usable else list(by_subject.values())
+        pools = [usable] if common and usable else list(subjects.values())
         moved = self._move([(pool, [stored[source.paths] for source in pool]) for pool in pools])
         found = {}
-        for subject, sources in by_subject.items():
+        for subject, sources in subjects.items():
             runs = [Run(source, moved[source.paths], *plans[source.paths]) for source in sources]
             if len({run.stored.baseline is None for run in runs}) > 1:
                 raise BadData(
@@ -170,9 +167,9 @@ class BoldReader:
             self.workspace.cache[key] = 4 * n_volumes * n_columns
         return int(self.workspace.cache[key])
 
-    def _check_room(self, by_subject: dict[str, list[Input]]) -> None:
+    def _check_room(self, subjects: dict[str, list[Input]]) -> None:
         on_disk = 0
-        for subject, sources in by_subject.items():
+        for subject, sources in subjects.items():
             what = f"Pooling the {len(sources)} runs of sub-{subject}"
             self.workspace.require_memory(sum(map(self._bytes, sources)), what)
             on_disk += sum(self._bytes(s) for s in sources if s.paths not in self.workspace.cache)

@@ -87,7 +87,8 @@ def read_events(source: Input, rules: EventRules) -> Events:
     numeric = {name: require_column(table, name, path, remedy) for name in rules.modulators}
     if amplitude := find_column(table, "modulation", path):
         numeric["modulation"] = amplitude
-    taken = {onset, duration, *trials.columns, *numeric, *numeric.values()}
+    named = find_column(table, "trial_type", path)
+    taken = {onset, duration, named, *trials.columns, *numeric, *numeric.values()}
     others = {name: _as_read(table[name]) for name in table.columns if name not in taken}
     others |= {
         name: numbers(table, column, path) for name, column in numeric.items() if name not in trials
@@ -97,6 +98,8 @@ def read_events(source: Input, rules: EventRules) -> Events:
     notes = []
     if unknown := int((trials["duration"].isna() & trials["onset"].notna()).sum()):
         notes.append(f"{path.name}: {unknown} events have no duration and count as impulses.")
+    if not named and not rules.condition_column:
+        notes.append("Without trial_type all events are one condition; see --condition-column.")
     if amplitude:
         notes.append(f"{path.name}: the column {amplitude!r} scales each event's amplitude.")
     events = Events(trials.fillna({"duration": 0.0}), rules.modulators, path, notes=tuple(notes))

@@ -1,5 +1,6 @@
 """What is known of an input before it is opened."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -52,6 +53,17 @@ class Input:
     @property
     def files(self) -> list[Path]:
         return [*self.paths, *filter(None, [self.events, self.confounds, self.mask])]
+
+
+def grouped(inputs: Iterable[Input], key: Callable[[Input], Any]) -> dict[Any, list[Input]]:
+    groups: dict[Any, list[Input]] = {}
+    for item in inputs:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def by_subject(inputs: Iterable[Input]) -> dict[str, list[Input]]:
+    return grouped(inputs, lambda item: item.subject)
 
 
 def space_of(entities: Entities) -> str:

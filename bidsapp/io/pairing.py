@@ -23,7 +23,9 @@ def pair(files: list[File]) -> list[Input]:
     versions: dict[tuple, list[File]] = {}
     for file in files:
         identity = comparable(file.name.entities, without=_VERSION_ENTITIES)
-        versions.setdefault((file.kind, frozenset(identity.items())), []).append(file)
+        # Separate studies may use the same subject and task labels for their maps.
+        study = file.dataset.root if file.kind is Kind.MAPS else None
+        versions.setdefault((file.kind, study, frozenset(identity.items())), []).append(file)
     inheritance = Inheritance()
     return [_pair_one(candidates, inheritance) for candidates in versions.values()]
 

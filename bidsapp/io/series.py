@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bidsapp.errors import BadData, Excluded, Unsuited
-from bidsapp.io.atlas import MOST_REGIONS, Atlas
+from bidsapp.io.atlas import Atlas
 from bidsapp.io.bold import Bold, Run
-from bidsapp.io.inputs import Input
+from bidsapp.io.inputs import Input, by_subject
 from bidsapp.io.journal import Journal, listing
 from bidsapp.io.outputs import Table
+from bidsapp.io.parcels import MOST_REGIONS
 from bidsapp.io.tables import is_number, read_numbers
 from bidsapp.io.workspace import Workspace, mapped, stash
 
@@ -181,11 +182,8 @@ class GroupSeries:
 
 
 def gather_series(inputs: Sequence[Input], workspace: Workspace, journal: Journal) -> GroupSeries:
-    by_subject: dict[str, list[Input]] = {}
-    for source in inputs:
-        by_subject.setdefault(source.subject, []).append(source)
     stored, present, tables = {}, {}, []
-    for subject, sources in by_subject.items():
+    for subject, sources in by_subject(inputs).items():
         try:
             series = read_series(sources, Journal())
         except Unsuited as reason:

@@ -1,9 +1,11 @@
 """Writing outputs and their sidecars."""
 
+import glob
 import json
 import math
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +37,18 @@ def to_json(content: Mapping[str, Any]) -> str:
 
 def replace_text(path: Path, text: str) -> None:
     """Write a file whole or not at all, even if another job writes it too."""
+    if path.exists() and path.read_bytes() == text.encode():
+        return
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
         temporary.write_text(text, encoding="utf-8")
-        temporary.replace(path)
+        # A job that has just written the same file may have removed ours as a leftover.
+        with suppress(FileNotFoundError):
+            temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.tmp"):
+        leftover.unlink(missing_ok=True)
 
 
 def write_output(

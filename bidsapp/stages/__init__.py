@@ -9,6 +9,7 @@ _PACKAGES: tuple[str, ...] = (
     "hrf",
     "connectome",
     "barycenter",
+    "srm",
     "ecdl",
     "covariance",
 )

@@ -1,6 +1,7 @@
 """Decoding across subjects in the shared space, and aligning without a common clock."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,30 +11,93 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.svm import NuSVC
 
-from bidsapp.methods.alignment.semisupervised import SemiSupervisedSharedResponseModel
-from bidsapp.methods.alignment.series import as_subjects, zscore
-from bidsapp.numerics.fanout import Mapper, RandomState
+from bidsapp.methods.alignment.semisupervised import Labelled, SemiSupervisedSharedResponseModel
+from bidsapp.methods.alignment.series import MIN_BLOCK_WIDTH, LazySeries, as_subjects, zscore
+from bidsapp.methods.alignment.space import Aligner
+from bidsapp.numerics.fanout import Mapper, RandomState, chunks
 
 NU = 0.5
 
 
-def match_conditions(labels: Sequence[ArrayLike]) -> list[np.ndarray]:
-    """For each subject, the samples to take so that all have the same conditions in one order.
+@dataclass(frozen=True, eq=False)
+class _Taken:
+    """Some rows of a matrix, which is left where it is."""
+
+    values: np.ndarray
+    rows: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows), self.values.shape[1]
+
+    def columns(self, selection: slice | np.ndarray) -> np.ndarray:
+        return self.values[:, selection][self.rows]
+
+
+def match_conditions(
+    samples: Sequence[np.ndarray], labels: Sequence[ArrayLike]
+) -> tuple[list[LazySeries], np.ndarray]:
+    """Series to fit on, in which all subjects have the same conditions in one order; and that.
 
     Each condition keeps its first samples, as many as the subject with the fewest has. This
-    uses up the labels: a model fitted on these rows must be tested on other runs.
+    uses up the labels: a model fitted on these series must be tested on other runs.
     """
+    truth = _checked_labels([len(each) for each in samples], labels)
+    rows, order = _matched_rows(truth, [np.arange(len(each)) for each in truth])
+    return list(map(_Taken, map(np.asarray, samples), rows)), order
+
+
+def predict_by_condition(
+    model: Aligner,
+    samples: Sequence[np.ndarray],
+    labels: Sequence[ArrayLike],
+    runs: Sequence[ArrayLike],
+    *,
+    mapper: Mapper = map,
+) -> list[np.ndarray]:
+    """Align by condition on every second run, and classify the rest between subjects; both ways."""
+    truth = _checked_labels([len(each) for each in samples], labels)
+    odd = [np.unique(np.asarray(each), return_inverse=True)[1] % 2 == 1 for each in runs]
+    if not all(each.any() for each in odd):
+        raise ValueError("Aligning by condition is tested on other runs: each subject needs two.")
+    predictions = [np.empty(len(each), np.result_type(*truth)) for each in truth]
+    for side in (False, True):
+        train, _ = _matched_rows(truth, [np.flatnonzero(each == side) for each in odd])
+        test = [np.flatnonzero(each != side) for each in odd]
+        fitted = clone(model).fit(list(map(_Taken, samples, train)), mapper=mapper)
+        projected = fitted.transform(list(map(_Taken, samples, test)), mapper=mapper)
+        predicted = predict_between_subjects(
+            projected, list(map(np.take, truth, test)), mapper=mapper
+        )
+        for own, rows, values in zip(predictions, test, predicted, strict=True):
+            own[rows] = values
+    return predictions
+
+
+def _matched_rows(
+    labels: list[np.ndarray], usable: list[np.ndarray]
+) -> tuple[list[np.ndarray], np.ndarray]:
+    # Conditions take turns, so that any stretch held out for validation has them all.
+    found = [
+        [rows[own[rows] == condition] for own, rows in zip(labels, usable, strict=True)]
+        for condition in np.unique(labels[0])
+    ]
+    blocks = [np.array([rows[: min(map(len, each))] for rows in each]) for each in found]
+    turns = np.concatenate([np.arange(block.shape[1]) for block in blocks])
+    if len(turns) < 2:
+        raise ValueError("The subjects have too few conditions in common to be aligned by them.")
+    matched = np.hstack(blocks)[:, np.argsort(turns, kind="stable")]
+    return list(matched), labels[0][matched[0]]
+
+
+def _checked_labels(counts: Sequence[int], labels: Sequence[ArrayLike]) -> list[np.ndarray]:
+    if len(counts) != len(labels) or len(counts) < 2:
+        raise ValueError("Give samples and labels for each of two subjects or more.")
     arrays = [np.asarray(each) for each in labels]
-    rows: list[list[np.ndarray]] = [[] for _ in arrays]
-    for condition in np.unique(np.concatenate(arrays)):
-        found = [np.flatnonzero(each == condition) for each in arrays]
-        count = min(map(len, found))
-        for own, positions in zip(rows, found, strict=True):
-            own.append(positions[:count])
-    matched = [np.concatenate(own) for own in rows]
-    if len(matched[0]) < 2:
-        raise ValueError("The subjects have fewer than two samples' conditions in common.")
-    return matched
+    for number, (count, own) in enumerate(zip(counts, arrays, strict=True)):
+        if own.shape != (count,):
+            raise ValueError(f"Subject {number} needs one label for each of {count} samples.")
+    return arrays
 
 
 def predict_between_subjects(
@@ -48,16 +112,12 @@ def predict_between_subjects(
         z-scored within the subject.
     labels : sequence of array-like of shape (n_samples,)
     """
-    if len(samples) != len(labels) or len(samples) < 2:
-        raise ValueError("Give samples and labels for each of two subjects or more.")
-    truth = [np.asarray(each) for each in labels]
     opened = [subject.open() for subject in as_subjects(samples)]
-    for number, (each, own) in enumerate(zip(opened, truth, strict=True)):
-        if own.shape != (each.expect(n_voxels=opened[0].n_voxels).n_volumes,):
-            raise ValueError(f"Subject {number} needs one label for each sample.")
-    owners = np.repeat(np.arange(len(truth)), [len(own) for own in truth])
+    counts = [each.expect(n_voxels=opened[0].n_voxels).n_volumes for each in opened]
+    truth = _checked_labels(counts, labels)
+    owners = np.repeat(np.arange(len(truth)), counts)
     kernel = np.zeros((len(owners),) * 2)
-    for at, _, _ in opened[0].blocks():
+    for at in chunks(opened[0].n_voxels, MIN_BLOCK_WIDTH):
         block = np.concatenate([zscore(each.read(at)[0]) for each in opened])
         kernel += block @ block.T / opened[0].n_voxels
     predict = partial(_predict_subject, kernel, np.concatenate(truth), owners)
@@ -67,17 +127,17 @@ def predict_between_subjects(
 def predict_semi_supervised(
     model: SemiSupervisedSharedResponseModel,
     series: Sequence[Any],
-    samples: Sequence[Any],
-    labels: Sequence[ArrayLike],
+    labelled: Sequence[Labelled],
     *,
     mapper: Mapper = map,
 ) -> list[np.ndarray]:
-    """Each subject's labels, as predicted by the model refitted without that subject's labels."""
-    pairs, predictions = list(zip(samples, labels, strict=True)), []
-    for number in range(len(pairs)):
-        labelled = [None if other == number else pair for other, pair in enumerate(pairs)]
-        fitted = clone(model).fit(series, labelled=labelled, mapper=mapper)
-        predictions += fitted.predict([samples[number]], [number])
+    """The labels of each subject who has some, from the model refitted without theirs."""
+    predictions = []
+    for number, own in enumerate(labelled):
+        if own is not None:
+            others = [*labelled[:number], None, *labelled[number + 1 :]]
+            fitted = clone(model).fit(series, labelled=others, mapper=mapper)
+            predictions += fitted.predict([own[0]], [number])
     return predictions
 
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bidsapp.methods.alignment.matching import chance_level
+from bidsapp.methods.alignment.matching import chance_level, shortest_series
 from bidsapp.methods.alignment.series import as_subjects
 from bidsapp.numerics.ranges import Interval, check_range
 
 SMALLEST_HALF = 1 / 3
+FEWEST_VOLUMES = 18
 
 
 class Fold(NamedTuple):
@@ -53,3 +54,14 @@ def halve(run_lengths: Sequence[int], gap: int) -> Halves:
     segments = [slice(*pair) for pair in pairwise(sorted({*ends, cut}))]
     first = Fold(slice(0, cut - gap), slice(cut, total))
     return Halves(segments, (first, Fold(slice(cut + gap, total), slice(0, cut))))
+
+
+def too_short(run_lengths: Sequence[int], window: int) -> str | None:
+    """Why runs of these lengths cannot be scored by matching, if so."""
+    needed = max(shortest_series(window), FEWEST_VOLUMES)
+    if min(test.stop - test.start for _, test in halve(run_lengths, window).folds) >= needed:
+        return None
+    return (
+        f"matching segments of {window} volumes needs two halves of {needed} volumes, and there "
+        f"are {sum(run_lengths)} in all"
+    )

@@ -7,9 +7,10 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bidsapp.methods.alignment.forms import Form
-from bidsapp.methods.alignment.matching import Products, match_segments, shortest_series
+from bidsapp.methods.alignment.matching import Products, match_segments
 from bidsapp.methods.alignment.series import zscore
 from bidsapp.methods.alignment.solver import (
     FormGroup,
@@ -32,6 +33,7 @@ PROBE_SUBJECTS = 3
 PROBE_VOLUMES = 800
 PROBE_ITERATIONS = 3
 MIN_VOLUMES = 24
+MIN_VOLUMES_FOR_CURVE = 12
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,16 @@ class ComponentCurve(NamedTuple):
     n_components: np.ndarray
     accuracy: np.ndarray
     chosen: int
+
+    def to_frame(self) -> pd.DataFrame:
+        """Mean accuracy, and the standard error of its difference from the best."""
+        return pd.DataFrame(
+            {
+                "n_components": self.n_components,
+                "matching_accuracy": self.accuracy.mean(axis=1),
+                "standard_error": _losses(self.accuracy)[1],
+            }
+        )
 
 
 class Space(NamedTuple):
@@ -161,18 +173,16 @@ def choose_projection(forms: Sequence[Form], recipe: Recipe) -> tuple[float | No
 def validate_components(forms: Sequence[Form], recipe: Recipe, mapper: Mapper) -> ComponentCurve:
     """The fewest components within one standard error of the best matching of the last volumes."""
     n_volumes = len(forms[0].matrix)
-    if n_volumes // 4 < shortest_series(WINDOW):
+    if n_volumes < MIN_VOLUMES_FOR_CURVE:
         raise ValueError(
-            f"Choosing the number of components needs {4 * shortest_series(WINDOW)} volumes or "
-            f"more; got {n_volumes}. Give the number."
+            f"Choosing the number of components needs {MIN_VOLUMES_FOR_CURVE} volumes or more; "
+            f"got {n_volumes}. Give the number."
         )
     inner, held = _hold_out(forms, 0, n_volumes)
     candidates = np.unique(np.minimum(COMPONENTS, most_components(inner)))
     recipes = [replace(recipe, n_components=int(count)) for count in candidates]
     accuracy = np.array(list(mapper(partial(_validate, inner, held), recipes)))
-    # Subjects differ far more than candidates do, so the error is that of paired differences.
-    losses = accuracy[accuracy.mean(axis=1).argmax()] - accuracy
-    close = losses.mean(axis=1) <= losses.std(axis=1, ddof=1) / np.sqrt(len(forms))
+    close = np.less_equal(*_losses(accuracy))
     return ComponentCurve(candidates, accuracy, int(candidates[close.argmax()]))
 
 
@@ -190,13 +200,24 @@ def split_forms(
 
 
 def _validate(inner: Sequence[Form], held: Sequence[np.ndarray], recipe: Recipe) -> np.ndarray:
-    return match_segments(project(held, fit_forms(inner, recipe).weights), WINDOW)
+    return match_segments(project(held, fit_forms(inner, recipe).weights), _window(len(held[0])))
 
 
 def _hold_out(forms: Sequence[Form], start: int, stop: int) -> tuple[list[Form], list[np.ndarray]]:
     """Hold out the last quarter, after a gap that covers the haemodynamic response."""
     cut, gap = stop - (stop - start) // 4, min(WINDOW, (stop - start) // 20)
     return split_forms(forms, slice(start, cut - gap), slice(cut, stop))
+
+
+def _window(n_volumes: int) -> int:
+    return min(WINDOW, n_volumes // 3)
+
+
+def _losses(accuracy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far each candidate is from the best, and the standard error of that."""
+    # Subjects differ far more than candidates do, so the differences are paired.
+    losses = accuracy[accuracy.mean(axis=1).argmax()] - accuracy
+    return losses.mean(axis=1), losses.std(axis=1, ddof=1) / np.sqrt(losses.shape[1])
 
 
 def _probes(forms: Sequence[Form]) -> list[Form]:
@@ -207,7 +228,7 @@ def _probes(forms: Sequence[Form]) -> list[Form]:
 def _separation(projected: np.ndarray) -> float:
     """By how many standard deviations the true window stands out: a smooth matching accuracy."""
     scores, separations = zscore(projected), []
-    total, window = scores.sum(axis=0), min(WINDOW, scores.shape[1] // 3)
+    total, window = scores.sum(axis=0), _window(scores.shape[1])
     for own in scores:
         alike = Products.of(own, total - own).correlations(window)
         separations.append((alike.diagonal().mean() - alike.mean()) / max(alike.std(), 1e-12))

@@ -197,16 +197,15 @@ class MappedSpace(Aligner):
     ) -> np.ndarray:
         """Carry a map, or a map per row, from one subject's voxels to another's.
 
-        Only the part of the map that the shared space spans arrives. With ``phase`` the values
-        are angles in radians, and travel as their cosine and sine.
+        Only the part of the map that the shared space spans arrives, and NaN adds nothing. With
+        ``phase`` the values are angles in radians, and travel as their cosine and sine.
         """
         self._positions([source, target], [source, target])
         values, start, end = np.asarray(values), self.maps_[source], self.maps_[target]
-        if values.shape[-1:] != (len(start),) or not np.isfinite(values).all():
-            raise ValueError(f"A map of subject {source} needs {len(start)} finite values.")
-        if phase:
-            return np.angle(np.exp(1j * values) @ start @ end.T)
-        return values @ start @ end.T
+        if values.shape[-1:] != (len(start),) or np.isinf(values).any():
+            raise ValueError(f"A map of subject {source} needs {len(start)} values, none infinite.")
+        moved = np.nan_to_num(np.exp(1j * values) if phase else values) @ start @ end.T
+        return np.angle(moved) if phase else moved
 
 
 def _project(task: tuple[Projector, Subject]) -> np.ndarray:

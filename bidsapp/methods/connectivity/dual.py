@@ -9,16 +9,22 @@ definite however singular S is, and the duality gap bounds the distance to the o
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
 
+from bidsapp.methods.connectivity import kernels
 from bidsapp.methods.connectivity.measures import gaussian_loss
 from bidsapp.numerics import spd
 
 LINE_SEARCH_MEMORY = 10
-MAX_HALVINGS = 40
-CERTIFICATE_PERIOD = 5
+MAX_BACKTRACKS = 20
+CERTIFICATE_PERIOD = 10
+# Near the optimum the gradient still improves when the objective no longer shows it.
+ROUNDING = 1e-8
+# Down to this duality gap per region, float32 does as well as float64 in half the time.
+FLOAT32_TOL = 1e-4
 
 
 def edge_norms(matrices: np.ndarray) -> np.ndarray:
@@ -46,16 +52,10 @@ class Problem:
         dual = -self.weights[:, None, None] * self.samples * (self.penalty > 0)
         return dual / max(1.0, np.max(edge_norms(dual) / (self.penalty + 1e-300)))
 
-    def dual_value(self, dual: np.ndarray) -> tuple[float, list[np.ndarray]]:
-        """The dual objective and Cholesky factors; minus infinity outside its domain."""
-        value, factors = float(len(self.penalty)), []
-        for sample, weight, shift in zip(self.samples, self.weights, dual, strict=True):
-            factor = spd.cholesky(sample + shift * (1 / weight))
-            if factor is None:
-                return -np.inf, []
-            value += weight * spd.factor_log_det(factor)
-            factors.append(factor)
-        return value, factors
+    def dual_value(self, dual: np.ndarray) -> float:
+        """The dual objective; minus infinity outside its domain."""
+        log_dets = list(map(spd.log_det, self.samples + dual / self.weights[:, None, None]))
+        return float(self.weights @ log_dets) + len(self.penalty)
 
     def objective(self, precisions: np.ndarray) -> float:
         """The penalised loss."""
@@ -68,7 +68,7 @@ class Problem:
         if objective == np.inf:
             return objective
         dual = np.array(list(map(spd.inverse, precisions))) - self.samples
-        return objective - self.dual_value(self.project(dual * self.weights[:, None, None]))[0]
+        return objective - self.dual_value(self.project(dual * self.weights[:, None, None]))
 
 
 class Iterate(NamedTuple):
@@ -82,57 +82,47 @@ class Iterate(NamedTuple):
     def sparse(self, penalty: np.ndarray) -> np.ndarray:
         """The precisions, zero wherever the constraint does not bind."""
         binding = edge_norms(self.dual + self.step * self.precisions) > penalty
-        return np.where(binding, self.precisions, 0.0)
+        return spd.symmetric(self.precisions) * (binding & binding.T) + 0.0
 
 
-def ascend(problem: Problem, dual: np.ndarray, max_iter: int) -> Iterator[Iterate]:
-    """Barzilai-Borwein steps under a non-monotone line search, from a feasible ``dual``."""
-    value, factors = problem.dual_value(dual)
-    precisions = _inverses(factors)
+def ascend(problem: Problem, start: np.ndarray, dtype: type) -> Iterator[Iterate]:
+    """Barzilai-Borwein steps under a non-monotone line search, until rounding stops them."""
+    shape, size = start.shape, len(problem.penalty)
+    samples, dual = (stack.reshape(shape[0], -1).astype(dtype) for stack in (problem.samples, start))
+    weights, penalty = problem.weights.astype(dtype), problem.penalty.ravel().astype(dtype)
+    value, gradient = kernels.evaluate(samples, weights, dual)
     recent = deque([value], maxlen=LINE_SEARCH_MEMORY)
-    length = 1 / len(dual)
-    for iteration in range(max_iter):
+    old, length = (dual, gradient), 1 / len(dual)
+    for iteration in count():
+        if value == -np.inf:
+            return
         # The Hessian's diagonal evens out regions that are predicted well and badly.
-        variances = 1 / (problem.weights @ precisions.diagonal(axis1=1, axis2=2))
-        metric = np.outer(variances, variances)
-        step = length * metric
-        gap = np.vdot(problem.penalty, edge_norms(precisions)) - np.vdot(dual, precisions)
-        yield Iterate(dual, precisions, float(gap), step)
+        variances = 1 / (weights @ gradient[:, :: size + 1])
+        metric = np.outer(variances, variances).ravel()
+        moves, curvatures, changes, squares, products = kernels.edge_sums(dual, gradient, *old)
+        if (curvature := float(curvatures.sum())) > 0:
+            length = float(moves @ (1 / metric) / curvature if iteration % 2 else curvature / (changes @ metric))
+        elif iteration:
+            return
+        gap = float(penalty @ np.sqrt(squares) - products.sum())
+        yield Iterate(dual.reshape(shape), gradient.reshape(shape), gap, length * metric.reshape(size, size))
 
-        move = problem.project(dual + step * precisions)
-        move -= dual
-        slope = np.vdot(move, precisions)
-        for _ in range(MAX_HALVINGS):
-            trial = dual + move
-            value, factors = problem.dual_value(trial)
-            if value >= min(recent) + 1e-4 * slope:
+        old = dual, gradient
+        for _ in range(MAX_BACKTRACKS):
+            dual = kernels.projected_step(*old, length * metric, penalty)
+            value, gradient = kernels.evaluate(samples, weights, dual)
+            if value > min(recent) - ROUNDING:
                 break
-            move /= 2
-            slope /= 2
+            length /= 4
         else:
             return
         recent.append(value)
-        dual, previous, precisions = trial, precisions, _inverses(factors)
-        change = previous - precisions
-        curvature = np.vdot(move, change)
-        if curvature <= 0:
-            return
-        if iteration % 2:
-            length = np.vdot(move, move / metric) / curvature
-        else:
-            length = curvature / np.vdot(change, change * metric)
 
 
-def _inverses(factors: list[np.ndarray]) -> np.ndarray:
-    inverses = np.empty((len(factors), *factors[0].shape))
-    for index, factor in enumerate(factors):
-        inverses[index] = spd.factor_inverse(factor)
-    return inverses
-
-
-def approximate(problem: Problem, start: np.ndarray, tol: float, max_iter: int) -> Iterate:
-    """The first iterate whose dense precisions are within ``tol``: enough to score a penalty."""
-    for iterate in ascend(problem, start, max_iter):
+def approximate(problem: Problem, start: np.ndarray, tol: float, max_iter: int) -> Iterate | None:
+    """A float32 iterate within ``tol`` or as near as it gets; ``None`` if it cannot start."""
+    iterate = None
+    for iterate in islice(ascend(problem, start, np.float32), max_iter):
         if iterate.gap < tol:
             break
     return iterate
@@ -150,14 +140,21 @@ def solve(problem: Problem, tol: float, max_iter: int, start: np.ndarray | None 
     """Ascend until the sparse precisions themselves prove a duality gap under ``tol``."""
     next_check = 0
     start = problem.start() if start is None else start
-    for iteration, iterate in enumerate(ascend(problem, start, max_iter)):
+    rough = approximate(problem, start, FLOAT32_TOL * len(problem.penalty), max_iter)
+    if rough is not None:
+        nearer = problem.project(spd.symmetric(rough.dual.astype(np.float64)))
+        start = max(nearer, start, key=problem.dual_value)
+    iterate = None
+    for iteration, iterate in enumerate(islice(ascend(problem, start, np.float64), max_iter)):
         if iterate.gap < tol and iteration >= next_check:
             precisions = iterate.sparse(problem.penalty)
             if (gap := problem.duality_gap(precisions)) < tol:
                 return Solution(precisions, gap, iterate.dual)
             next_check = iteration + CERTIFICATE_PERIOD
+    if iterate is None:
+        raise ValueError("The penalty is too small for series that are this near to singular.")
     precisions = iterate.sparse(problem.penalty)
     # Far from the optimum, zeroing entries can break positive definiteness.
     if problem.objective(precisions) == np.inf:
-        precisions = iterate.precisions
+        precisions = spd.symmetric(iterate.precisions)
     return Solution(precisions, problem.duality_gap(precisions), iterate.dual)

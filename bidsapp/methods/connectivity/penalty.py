@@ -72,13 +72,15 @@ def _score_fold(
     fold, start = item
     problem = Problem(fold.train, weights, penalty)
     iterate = approximate(problem, start, PATH_TOL * len(penalty), PATH_MAX_ITER)
+    if iterate is None:
+        return np.inf, start
     return float(weights @ list(map(gaussian_loss, iterate.precisions, fold.test))), iterate.dual
 
 
 def _minimum(values: Sequence[float]) -> tuple[float, float]:
     """Position and height of the parabola's vertex through the least value and its neighbours."""
     best = int(np.argmin(values))
-    if best in (0, len(values) - 1):
+    if best in (0, len(values) - 1) or values[best + 1] == np.inf:
         return best, values[best]
     before, least, after = values[best - 1 : best + 2]
     offset = (before - after) / (2 * (before - 2 * least + after))

@@ -1,8 +1,11 @@
 """Features of images and films, as layers from small to large receptive fields."""
 
+import math
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
+from scipy import sparse
 
 Layers = dict[str, np.ndarray]
 """Feature matrices by name, shallow layers first, with a row for each sample."""
@@ -11,7 +14,9 @@ FILM_STEP = 0.5
 """Seconds of a film that each row of its features covers."""
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-TEMPORAL_FREQUENCIES = (0, -2, 2, -4, 4)
+DRIFT_FREQUENCIES = (-2, 2, -4, 4)
+GABOR_WIDTH = 0.56
+"""The SD of a filter, in cycles, that gives a bandwidth of one octave."""
 
 
 def luminance(images: np.ndarray) -> np.ndarray:
@@ -23,6 +28,18 @@ def luminance(images: np.ndarray) -> np.ndarray:
         raise ValueError("The images contain NaN or infinity.")
     grey = images @ LUMA if images.ndim == 4 else images
     return grey.astype(np.float32) / (255 if images.dtype.kind in "iu" else 1)
+
+
+def thumbnails(images: np.ndarray, size: int) -> np.ndarray:
+    """Each image as a row of ``size`` by ``size`` grey pixels, averaged over their areas."""
+    grey = luminance(images)
+    down, across = (
+        np.diff(np.clip(np.linspace(0, n, size + 1)[:, None] - np.arange(n), 0, 1), axis=0)
+        * size
+        / n
+        for n in grey.shape[1:]
+    )
+    return (down.astype("f4") @ grey @ across.T.astype("f4")).reshape(len(grey), -1)
 
 
 def stack_layers(batches: Iterable[Layers]) -> Layers:
@@ -50,9 +67,7 @@ def motion_energy(batches: Iterable[np.ndarray], frame_rate: float) -> Layers:
     ``batches`` are consecutive frames of one film. A layer, from 16 to 2 cycles, holds 4
     orientations that stand still or drift either way at 2 and 4 Hz, and the local luminance.
     """
-    from scipy.ndimage import convolve1d
-
-    if frame_rate <= 2 * max(TEMPORAL_FREQUENCIES):
+    if frame_rate <= 2 * max(DRIFT_FREQUENCIES):
         raise ValueError(f"Motion at 4 Hz needs over 8 frames a second; got {frame_rate:g}.")
     spatial: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
     for grey in map(luminance, batches):
@@ -61,11 +76,10 @@ def motion_energy(batches: Iterable[np.ndarray], frame_rate: float) -> Layers:
     layers = {}
     for cycles in list(spatial):
         responses, mean = map(np.concatenate, zip(*spatial.pop(cycles), strict=True))
-        channels = [
-            _step_means(np.sqrt(abs(convolve1d(responses, taps, 0, mode="nearest"))), frame_rate)
-            for taps in _temporal_filters(frame_rate)
-        ]
-        layers[f"motion{cycles}"] = np.hstack([*channels, _step_means(mean - 0.5, frame_rate)])
+        filters = _temporal_filters(len(mean), frame_rate)
+        channels = [np.sqrt(abs(matrix @ responses)) for matrix in filters]
+        moments = np.hstack([*channels, filters[0].real @ mean - 0.5])
+        layers[f"motion{cycles}"] = (moments[::2] + moments[1::2]) / 2
     return layers
 
 
@@ -78,7 +92,7 @@ def pool_activations(activations: np.ndarray, max_features: int = 25_000) -> np.
     n_images, n_channels, height, width = activations.shape
     share = min(1.0, np.sqrt(max_features / (n_channels * height * width)))
     if share < 1:
-        rows = max(1, int(height * share))
+        rows = max(1, min(int(height * share), max_features // n_channels))
         columns = max(1, min(int(width * share), max_features // (n_channels * rows)))
         down, across = _windows(height, rows, 0.35), _windows(width, columns, 0.35)
         activations = down @ activations @ across.T
@@ -101,36 +115,41 @@ def _windows(length: int, count: int, width: float) -> np.ndarray:
     return (windows / windows.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
+@cache
+def _gabor_filters(length: int, cycles: int, n_orientations: int, phase: float) -> np.ndarray:
+    """One axis's factor of each filter, of shape (orientations, positions, pixels)."""
+    angles = np.pi * np.arange(n_orientations) / n_orientations + phase
+    waves = np.exp(2j * np.pi * cycles * np.outer(np.sin(angles), np.arange(length) / length))
+    return (waves[:, None] * _windows(length, cycles, GABOR_WIDTH)).astype(np.complex64)
+
+
 def _gabor_responses(
     grey: np.ndarray, cycles: int, n_orientations: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Complex responses and local means. A round Gabor filter is separable, so two products."""
-    # This width gives a bandwidth of one octave.
-    down, across = (_windows(length, cycles, 0.56) for length in grey.shape[1:])
-    mean, responses = down @ grey @ across.T, []
-    for angle in np.pi * np.arange(n_orientations) / n_orientations:
-        first, second = (
-            windows * np.exp(2j * np.pi * frequency * np.arange(length) / length, dtype="c8")
-            for windows, length, frequency in (
-                (down, grey.shape[1], cycles * np.sin(angle)),
-                (across, grey.shape[2], cycles * np.cos(angle)),
-            )
-        )
-        uniform = np.outer(first.sum(axis=1), second.sum(axis=1))
-        responses.append(first @ grey @ second.T - mean * uniform)
-    return np.stack(responses, axis=1).reshape(len(grey), -1), mean.reshape(len(grey), -1)
+    n_images, height, width = grey.shape
+    mean = _windows(height, cycles, GABOR_WIDTH) @ grey @ _windows(width, cycles, GABOR_WIDTH).T
+    down = _gabor_filters(height, cycles, n_orientations, 0)
+    across = _gabor_filters(width, cycles, n_orientations, np.pi / 2)
+    # Real and imaginary parts side by side make the larger product a real one.
+    columns = np.ascontiguousarray(across.reshape(-1, width).T).view(np.float32)
+    rows = (grey.reshape(-1, width) @ columns).view(np.complex64)
+    responses = down @ rows.reshape(n_images, height, n_orientations, cycles).swapaxes(1, 2)
+    responses -= mean[:, None] * (down.sum(axis=2)[:, :, None] * across.sum(axis=2)[:, None])
+    return responses.reshape(n_images, -1), mean.reshape(n_images, -1)
 
 
-def _temporal_filters(frame_rate: float) -> list[np.ndarray]:
-    reach = int(0.45 * frame_rate)
-    times = np.arange(-reach, reach + 1) / frame_rate
-    window = np.exp(-0.5 * (times / 0.17) ** 2)
+def _temporal_filters(n_frames: int, frame_rate: float) -> list[sparse.csr_array]:
+    """Matrices that filter the frames at two moments of every step; a film's ends are held."""
+    n_steps = math.ceil(n_frames / (frame_rate * FILM_STEP))
+    centres = (np.arange(2 * n_steps) + 0.5) * frame_rate * FILM_STEP / 2
+    offsets = np.arange(-int(0.45 * frame_rate), int(0.45 * frame_rate) + 1)
+    frames = (centres.astype(int)[:, None] + offsets).clip(0, n_frames - 1)
+    window = np.exp(-0.5 * (offsets / frame_rate / 0.17) ** 2)
     window /= window.sum()
-    waves = [np.exp(2j * np.pi * frequency * times) for frequency in TEMPORAL_FREQUENCIES[1:]]
-    return [window, *(window * (wave - window @ wave) for wave in waves)]
-
-
-def _step_means(rows: np.ndarray, frame_rate: float) -> np.ndarray:
-    steps = (np.arange(len(rows)) / (frame_rate * FILM_STEP)).astype(int)
-    _, starts, counts = np.unique(steps, return_index=True, return_counts=True)
-    return np.add.reduceat(rows, starts) / counts[:, None].astype(np.float32)
+    waves = [np.exp(2j * np.pi * hertz * offsets / frame_rate) for hertz in DRIFT_FREQUENCIES]
+    positions = np.repeat(np.arange(len(frames)), len(offsets)), frames.ravel()
+    return [
+        sparse.csr_array((np.tile(taps, len(frames)), positions), (len(frames), n_frames), "c8")
+        for taps in [window, *(window * (wave - window @ wave) for wave in waves)]
+    ]

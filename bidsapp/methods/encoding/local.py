@@ -116,7 +116,7 @@ def combination_weights(
         product = normal @ weights
         return weights @ (product / 2 - linear), product - linear
 
-    start, limits = np.zeros(len(norms)), {"ftol": 1e-10, "gtol": 1e-8}
+    start, limits = np.zeros(len(norms)), {"ftol": 1e-7, "gtol": 1e-8}
     found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=Bounds(0), options=limits)
     return found.x * scale / norms
 

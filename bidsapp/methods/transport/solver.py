@@ -19,9 +19,9 @@ CHECK_EVERY = 5
 """Only a check of the error makes the host wait for the device."""
 COARSE_TOLERANCE = 0.03
 COARSEST_DEPTH = 10
-MAX_MOMENTUM = 0.95
+MAX_MOMENTUM = 0.9
 NEGLIGIBLE_MASS = 1e-30
-STATE_ARRAYS = 4
+STATE_ARRAYS = 5
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def solve(
         coarse = replace(problem, epsilon=problem.epsilon * 2**level)
         iteration.run(coarse, cost, device, max(tol, COARSE_TOLERANCE), max_iter // (2 * n_coarse))
         for batch in iteration.batches:
-            batch.potential *= 2
+            batch.halve_epsilon()
     error = iteration.run(problem, cost, device, tol, max_iter - iteration.n_iter)
     values = np.exp(to_host(iteration.log_barycenter)[0])
     values *= mean_mass * problem.mass(values) / values.sum()
@@ -92,6 +92,16 @@ class Batch:
         self.log_maps = xp.where(values > NEGLIGIBLE_MASS, xp.log(values + 1e-300), LOG_ZERO)
         self.potential = xp.zeros_like(values)
         self.velocity = xp.zeros_like(values)
+        self.doubled: Array | None = None
+
+    def halve_epsilon(self) -> None:
+        """Guess the next potential from the last two, as A/ε + B."""
+        doubled = 2 * self.potential
+        if self.doubled is None:
+            self.potential *= 2
+        else:
+            self.potential += doubled - self.doubled
+        self.doubled = doubled
 
     def log_scalings(self, problem: Balanced) -> Array:
         return _times(problem.firmness, self.log_maps) + self.potential

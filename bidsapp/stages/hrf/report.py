@@ -119,7 +119,7 @@ def _contrast(results: Results, written: Written, browsable: bool) -> Iterator[B
     if kept.any():
         threshold = float(np.nextafter(abs(kept[kept != 0]).min(), 0))
         figure = glass_brain(
-            kept, domain, title=name, unit="z", threshold=threshold, template=results.in_mni
+            kept, domain, title="", unit="z", threshold=threshold, template=results.in_mni
         )
         yield Figure(figure, f"The z of the {written.metadata['Test']} test, at {rule}.")
         yield clusters(kept, domain, threshold, title=name, unit="z")

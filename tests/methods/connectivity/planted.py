@@ -39,6 +39,17 @@ def vary(rng, mean, spread=0.6):
     return spd.unit_diagonal(root @ spd.map_eigenvalues(np.exp, noise) @ root)
 
 
+def resting_subjects(count, n_volumes, n_regions):
+    """Band-passed series with a global signal, seven networks and correlated neighbours."""
+    rng = np.random.default_rng(0)
+    networks = np.eye(7)[rng.integers(7, size=n_regions)]
+    local = spd.unit_diagonal(np.linalg.inv(ring_precision(n_regions, 0.45)))
+    for _ in range(count):
+        loadings = np.column_stack([np.full(n_regions, rng.uniform(0.5, 1)), 0.8 * networks])
+        loadings += rng.normal(0, 0.2, loadings.shape)
+        yield zscore(draw(rng, local + loadings @ loadings.T, n_volumes, band=0.37))
+
+
 def support(precision):
     return (precision != 0) & ~np.eye(len(precision), dtype=bool)
 

@@ -1,0 +1,67 @@
+"""Whether the inputs of a group job belong in one analysis."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bidsapp.errors import AppError, BadData, UsageError
+from bidsapp.io.inputs import Input, Kind, grouped
+from bidsapp.io.journal import listing
+from bidsapp.io.names import to_label
+from bidsapp.stages.job import Job
+
+
+def checked_group(job: Job, selected: Sequence[str]) -> Job:
+    """The job, with the missing subjects named, and with a problem if its inputs do not mix."""
+    present = set(job.subjects)
+    if missing := [f"sub-{subject}" for subject in selected if subject not in present]:
+        reason = f"no finished {job.kind.value} for this analysis"
+        job.journal.exclude(listing(missing, len(missing)), reason)
+    alike = grouped(
+        job.inputs, lambda item: (item.entities.get("task"), item.entities.get("contrast"))
+    )
+    problems = [] if job.stage.across_tasks else [_repeated(job.inputs)]
+    if problem := next(filter(None, [*problems, *map(_other_settings, alike.values())]), None):
+        return replace(job, inputs=(replace(job.inputs[0], problem=problem), *job.inputs[1:]))
+    return job
+
+
+def _repeated(inputs: Sequence[Input]) -> AppError | None:
+    for name, versions in grouped(inputs, lambda item: item.name).items():
+        if len(versions) > 1:
+            roots = listing(item.root for item in versions)
+            return UsageError(f"{name} is in each of {roots}. Choose one with --derivatives.")
+    return None
+
+
+def _other_settings(inputs: Sequence[Input]) -> AppError | None:
+    by_settings = grouped(inputs, lambda item: frozenset(_made_with(item).items()))
+    if len(by_settings) == 1:
+        return None
+    usual = max(by_settings, key=lambda settings: len(by_settings[settings]))
+    others = sorted({f"sub-{item.subject}" for item in inputs if item not in by_settings[usual]})
+    differing = sorted({name for settings in by_settings for name, _ in settings ^ usual})
+    return BadData(
+        f"{listing(others, len(others))}: processed with other settings than the rest "
+        f"({listing(differing)}). Run the participant level again with one set of options, "
+        "or select subjects with --participant-label."
+    )
+
+
+def _made_with(item: Input) -> dict[str, str]:
+    """The settings that shaped one of the participant level's results."""
+    if "FormatVersion" not in item.metadata:
+        return {}
+    settings = dict(item.metadata.get("SharedParameters", {}))
+    # Meshes and regions of interest may be each subject's own.
+    for own in ("mesh", "mask", "atlas"):
+        settings.pop(own, None)
+    if item.kind is Kind.MAPS:
+        pairs = (text.partition("=") for text in settings.pop("contrast", []))
+        defined = {to_label(name.strip()): "".join(terms.split()) for name, _, terms in pairs}
+        settings["contrast"] = defined.get(item.entities["contrast"]) or None
+        stage = item.metadata.get("Stage")
+        settings |= {
+            f"{stage}_{key}": value for key, value in item.metadata.get("Parameters", {}).items()
+        }
+    flags = {f"--{key.replace('_', '-')}": str(value) for key, value in settings.items()}
+    return flags | {"the version of bidsapp": str(item.metadata.get("AppVersion"))}

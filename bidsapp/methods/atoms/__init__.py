@@ -1,0 +1,5 @@
+"""Sparse spatial dictionaries of BOLD runs."""
+
+from bidsapp.methods.atoms.dictionary import OnlineDictionary
+
+__all__ = ["OnlineDictionary"]

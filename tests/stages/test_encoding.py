@@ -1,0 +1,157 @@
+import json
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+from bidsapp.cli.main import main
+from bidsapp.simulate import simulate_dataset
+
+SMALL = {"n_subjects": 1, "voxel_size": 16, "tasks": []}
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pictures")
+    return simulate_dataset(root, stimuli=["pictures"], n_runs=3, n_volumes=110, **SMALL)
+
+
+def encode(dataset, out, *options, report=False):
+    fixed = ["participant", "--stages", "encoding", "--nprocs", "1", "--encoding-image-size", "6"]
+    return main([*map(str, [dataset, out, *fixed, *options])] + ["--no-reports"] * (not report))
+
+
+def output(out, pattern):
+    (path,) = (out / "sub-01" / "func").glob(f"*{pattern}")
+    return path
+
+
+def values(out, pattern):
+    data = nib.load(output(out, f"{pattern}_statmap.nii.gz")).get_fdata()
+    return data[~np.isnan(data)]
+
+
+def overall_r2(out):
+    return values(out, "[sa]_space-*_stat-r2_desc-encoding")
+
+
+def properties(dataset):
+    return np.load(dataset / "sourcedata" / "truth" / "tuning.npz")["properties"]
+
+
+def identification(out):
+    return json.loads(output(out, "desc-identification_scores.json").read_text())
+
+
+def edited_copy(dataset, folder, change):
+    shutil.copytree(dataset, folder)
+    for path in sorted(folder.glob("sub-01/func/*_events.tsv")):
+        change(pd.read_csv(path, sep="\t")).to_csv(path, sep="\t", index=False, na_rep="n/a")
+    return folder
+
+
+def test_pictures_give_layers_identification_reconstruction_and_synthesis(pictures, tmp_path):
+    new = pictures / "sourcedata" / "new-pictures"
+    options = ["--encoding-synthesize", new, "--encoding-library", new]
+    assert encode(pictures, tmp_path, *options, report=True) == 0
+    planted = properties(pictures)
+    fine, coarse = planted == "fine", planted == "coarse"
+    r2 = overall_r2(tmp_path)
+    assert np.median(r2[planted != ""]) > 0.1
+    assert r2[planted == ""].mean() <= 0
+    best, slope = (values(tmp_path, f"stat-{stat}_desc-encoding") for stat in ("bestLayer", "slope"))
+    # The gratings have 16 and 4 cycles, and each excites the neighbouring octaves a little.
+    assert np.isin(best[fine], (1, 2, 3)).mean() > 0.8
+    assert np.isin(best[coarse], (3, 4, 5)).mean() > 0.8
+    assert slope[fine].mean() < 0 < slope[coarse].mean()
+    assert (best[planted == ""] == 0).mean() > 0.97
+    summary = identification(tmp_path)
+    assert summary["Accuracy"] > 10 * summary["Chance"]
+    scores = pd.read_csv(output(tmp_path, "desc-reconstruction_scores.tsv"), sep="\t", index_col=0)
+    assert scores["correlation"]["local"] > 0.4
+    t = values(tmp_path, "contrast-fine_stat-t_desc-synthesized")
+    assert np.median(t[fine]) > 2 > -2 > np.median(t[coarse])
+    table = pd.read_csv(output(tmp_path, "fingerprints.tsv"), sep="\t")
+    assert len(table) == 300
+    assert table["slope"].notna().eq(table["n_predictable"] > 0).all()
+    assert "Reconstruction" in (tmp_path / "sub-01.html").read_text()
+
+
+def test_events_columns_are_features(pictures, tmp_path, capsys):
+    def describe(events):
+        from PIL import Image
+
+        corners = [np.asarray(Image.open(pictures / "stimuli" / name))[:24, :24] for name in events["stim_file"]]
+        return events.assign(corner=np.mean(corners, axis=(1, 2))).drop(columns="stim_file")
+
+    dataset = edited_copy(pictures, tmp_path / "in", describe)
+    assert encode(dataset, tmp_path / "out") == 0
+    parts = np.load(dataset / "sourcedata" / "truth" / "tuning.npz")["parts"]
+    r2 = overall_r2(tmp_path / "out")
+    assert r2[parts == 0].min() > 0.2 > r2[parts < 0].max()
+    assert encode(dataset, tmp_path / "out", "--encoding-columns", "absent") == 64
+    assert "no column absent" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("task", ["sounds", pytest.param("clips", marks=pytest.mark.slow)])
+def test_recordings_and_films_predict_volumes(task, tmp_path):
+    dataset = simulate_dataset(tmp_path / "in", stimuli=[task], n_runs=3, n_volumes=80, **SMALL)
+    assert encode(dataset, tmp_path / "out") == 0
+    r2, planted = overall_r2(tmp_path / "out"), properties(dataset)
+    assert np.median(r2[planted != ""]) > 0.2
+    assert r2[planted == ""].mean() <= 0
+    assert identification(tmp_path / "out")["PValue"] < 0.01
+
+
+def test_a_film_of_one_run_with_a_library_of_films(tmp_path):
+    dataset = simulate_dataset(tmp_path / "in", stimuli=["clips"], n_runs=1, n_volumes=45, **SMALL)
+    folder = dataset / "stimuli"
+    assert encode(dataset, tmp_path / "out", "--encoding-library", folder) == 0
+    r2, planted = overall_r2(tmp_path / "out"), properties(dataset)
+    assert r2[planted != ""].mean() > r2[planted == ""].mean()
+    images = np.load(output(tmp_path / "out", "images.npz"))
+    assert images["library"].shape == images["seen"].shape
+
+
+@pytest.mark.slow
+def test_shuffled_pictures_predict_nothing(pictures, tmp_path):
+    rng = np.random.default_rng(0)
+    dataset = edited_copy(pictures, tmp_path / "in", lambda e: e.assign(stim_file=rng.permutation(e["stim_file"])))
+    assert encode(dataset, tmp_path / "out") == 0
+    assert overall_r2(tmp_path / "out")[properties(dataset) != ""].mean() <= 0
+    assert identification(tmp_path / "out")["PValue"] > 0.05
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("../../secret.png", "leads outside"), ("lost.png", "are missing")]
+)
+def test_a_bad_stim_file_is_an_error(pictures, tmp_path, capsys, name, message):
+    dataset = edited_copy(pictures, tmp_path / "in", lambda events: events.assign(stim_file=name))
+    assert encode(dataset, tmp_path / "out") == 65
+    assert message in capsys.readouterr().err
+
+
+def test_it_runs_by_default_only_where_there_are_stimuli(tmp_path, capsys):
+    options = SMALL | {"tasks": ["localizer"], "n_runs": 2, "n_volumes": 32}
+    dataset = simulate_dataset(tmp_path / "in", stimuli=["sounds"], **options)
+    assert main([str(dataset), str(tmp_path / "out"), "participant", "--dry-run"]) == 0
+    text = "".join(capsys.readouterr())
+    assert text.count("no stimulus files and no _stim.tsv.gz") == 1
+
+
+@pytest.mark.slow
+def test_the_layers_of_a_pretrained_network(pictures, tmp_path):
+    pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+    assert encode(pictures, tmp_path, "--encoding-network", "microsoft/resnet-50") == 0
+    sidecar = output(tmp_path, "s_space-*_stat-r2_desc-encoding_statmap.json")
+    layers = json.loads(sidecar.read_text())["Layers"]
+    assert list(layers) == [f"stage{number}" for number in range(1, 6)]
+    assert max(layers.values()) <= 25_000
+    r2, planted = overall_r2(tmp_path), properties(pictures)
+    print(f"Median R2 {np.median(r2[planted != '']):.2f}; {identification(tmp_path)['Accuracy']:.2f} identified")
+    assert np.median(r2[planted != ""]) > 0.05
+    assert identification(tmp_path)["PValue"] < 0.001
+    assert encode(pictures, tmp_path, "--encoding-network", tmp_path) == 66
