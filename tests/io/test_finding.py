@@ -96,7 +96,7 @@ def test_entities_carry_into_outputs_and_only_runs_are_pooled(study):
     for name in names:
         study.add_run(f"sub-01_{name}")
     assert [len(job.inputs) for job in jobs(study)] == [2, 1, 1, 1, 1]
-    assert jobs(study)[-1].entities["own"] == "x"
+    assert [job.entities.get("own") for job in jobs(study)].count("x") == 1
     assert "run" not in jobs(study)[0].entities
     pooled = jobs(study, "--pool", "ses", "dir")
     assert [len(job.inputs) for job in pooled] == [3, 2, 1]
