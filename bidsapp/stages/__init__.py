@@ -8,6 +8,8 @@ _PACKAGES: tuple[str, ...] = (
     # Participant level first.
     "hrf",
     "connectome",
+    "decoding",
+    "encoding",
     "barycenter",
     "srm",
     "ecdl",
