@@ -7,6 +7,10 @@ Fold = tuple[np.ndarray, np.ndarray]
 """The indices of the training samples and of the test samples, each in increasing order."""
 
 
+class TooFewSamples(ValueError):
+    """The samples cannot be split so that every fold has enough to learn from."""
+
+
 def _fold(held_out: np.ndarray) -> Fold:
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
@@ -18,7 +22,7 @@ def group_folds(groups: ArrayLike, max_folds: int | None = None) -> list[Fold]:
     """
     names, codes = np.unique(np.asarray(groups), return_inverse=True)
     if len(names) < 2:
-        raise ValueError(f"Leaving groups out needs at least two of them; got {len(names)}.")
+        raise TooFewSamples(f"Leaving groups out needs at least two of them; got {len(names)}.")
     n_folds = min(len(names), max_folds or len(names))
     return [_fold(codes % n_folds == fold) for fold in range(n_folds)]
 
@@ -31,12 +35,12 @@ def block_folds(times: ArrayLike, n_folds: int, gap: float = 0) -> list[Fold]:
     """
     when = np.asarray(times, float)
     if not 2 <= n_folds <= len(when):
-        raise ValueError(f"{len(when)} samples cannot be cut into {n_folds} blocks.")
+        raise TooFewSamples(f"{len(when)} samples cannot be cut into {n_folds} blocks.")
     folds = []
     for block in np.array_split(np.argsort(when, kind="stable"), n_folds):
         train = np.flatnonzero((when < when[block[0]] - gap) | (when > when[block[-1]] + gap))
         if not len(train):
-            raise ValueError(f"A gap of {gap:g} around a test block leaves nothing to train on.")
+            raise TooFewSamples(f"A gap of {gap:g} around a test block leaves nothing to train on.")
         folds.append((train, np.sort(block)))
     return folds
 
@@ -52,7 +56,7 @@ def balanced_folds(
     _, codes = np.unique(np.asarray(groups), return_inverse=True)
     n_groups = codes.max() + 1
     if n_groups < 2:
-        raise ValueError("Leaving groups out needs at least two of them; got 1.")
+        raise TooFewSamples("Leaving groups out needs at least two of them; got 1.")
     n_folds = min(n_folds, n_groups)
     level = np.bincount(codes, np.asarray(strata, float)) / np.bincount(codes)
     order = np.arange(n_groups) if rng is None else rng.permutation(n_groups)

@@ -1,5 +1,6 @@
 """Linear decoders of classes and of continuous targets, and their honest evaluation."""
 
+from bidsapp.methods.decoding.evaluation import CrossDecoding, cross_decode
 from bidsapp.methods.decoding.frem import FReMClassifier, FReMRegressor
 from bidsapp.methods.decoding.linear import (
     LogisticClassifier,
@@ -8,6 +9,8 @@ from bidsapp.methods.decoding.linear import (
     SVMClassifier,
     SVMRegressor,
 )
+from bidsapp.methods.decoding.reduction import ReNA, Ward
+from bidsapp.methods.decoding.stability import RandomizedClusteredLasso
 from bidsapp.methods.decoding.structured import (
     GraphNetClassifier,
     GraphNetRegressor,
@@ -18,11 +21,14 @@ from bidsapp.methods.decoding.structured import (
 )
 
 __all__ = [
+    "CrossDecoding",
     "FReMClassifier",
     "FReMRegressor",
     "GraphNetClassifier",
     "GraphNetRegressor",
     "LogisticClassifier",
+    "RandomizedClusteredLasso",
+    "ReNA",
     "RidgeClassifier",
     "RidgeRegressor",
     "SVMClassifier",
@@ -31,4 +37,6 @@ __all__ = [
     "SparseVariationRegressor",
     "TVL1Classifier",
     "TVL1Regressor",
+    "Ward",
+    "cross_decode",
 ]

@@ -36,16 +36,16 @@ class Problem:
         return np.arange(len(self.units))
 
     def folds(self, n_folds: int, random_state: RandomState) -> list[Fold]:
-        """Folds that leave out whole units, without any that has one label to learn from."""
-        values = self.targets.values
-        folds = balanced_folds(self.units, values, n_folds, np.random.default_rng(random_state))
-        folds = [(train, test) for train, test in folds if np.ptp(values[train])]
-        if not folds:
-            raise ValueError(
-                "No part of the samples can be left out to choose the penalty: the rest would "
-                "have one label only. Give more samples or more groups."
-            )
-        return folds
+        """Folds that leave out whole units, without any that has one label to learn from.
+
+        Where no unit can be spared, as with one run for each class, they leave out samples.
+        """
+        values, rng = self.targets.values, np.random.default_rng(random_state)
+        for units in (self.units, self.rows):
+            folds = balanced_folds(units, values, n_folds, rng)
+            if folds := [(train, test) for train, test in folds if np.ptp(values[train])]:
+                return folds
+        raise ValueError("There are too few samples to choose the penalty on held-out ones.")
 
     def scores(self, folds: list[Fold], decisions: list[np.ndarray]) -> np.ndarray:
         """The agreement of each candidate with the labels, over all held-out samples.
@@ -109,6 +109,7 @@ class Decoder(Estimator):
         targets, units = self.coding(labels), independent_units(groups, len(labels))
         columns, means, factors = standardise(data, self.standardize)
         solution = self._solve(Problem(columns, targets, units, self.losses[self.loss]), mapper)
+        self.converged_ = bool(solution.converged)
         if not solution.converged:
             message = f"{type(self).__name__} did not converge; its weights are approximate."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -120,6 +121,9 @@ class Decoder(Estimator):
         raise NotImplementedError
 
     def _keep(self, targets: Any, coef: np.ndarray, intercept: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
         raise NotImplementedError
 
     def _decisions(self, X: ArrayLike) -> np.ndarray:
@@ -136,6 +140,7 @@ class Classifier(ClassifierMixin, Decoder):
     coef_ : ndarray of shape (n_classes, n_features)
         In the units of ``X``. Two classes have one row, positive for the second.
     intercept_ : ndarray, one for each row of ``coef_``
+    converged_ : bool
     """
 
     losses, coding = CLASS_LOSSES, Classes
@@ -164,6 +169,7 @@ class Regressor(RegressorMixin, Decoder):
     coef_ : ndarray of shape (n_features,)
         In units of the target per unit of ``X``.
     intercept_ : float
+    converged_ : bool
     """
 
     losses, coding = VALUE_LOSSES, Values

@@ -6,8 +6,11 @@ so that merging and selecting features reads whole rows of memory.
 
 import numpy as np
 
-from bidsapp.numerics.fanout import chunks
+from bidsapp.numerics.fanout import RandomState, chunks
 from bidsapp.numerics.rena import combine_rows
+
+# More samples than this hardly change the clusters, and each costs a pass over the brain.
+MOST_CLUSTERING_SAMPLES = 64
 
 
 def standardise(X: np.ndarray, scale: bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -31,6 +34,13 @@ def standardise(X: np.ndarray, scale: bool = True) -> tuple[np.ndarray, np.ndarr
     factors = np.divide(1, spreads, out=np.zeros(len(means)), where=varies)
     columns *= factors.astype(np.float32)[:, None]
     return columns, means, factors
+
+
+def clustering_sample(columns: np.ndarray, train: np.ndarray, seed: RandomState) -> np.ndarray:
+    """A random part of the training samples, in rows, which makes each clustering differ."""
+    count = min(MOST_CLUSTERING_SAMPLES, -(-3 * len(train) // 4))
+    chosen = np.random.default_rng(seed).choice(train, count, replace=False)
+    return columns.take(np.sort(chosen), axis=1).T
 
 
 def pool(columns: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from bidsapp.methods.decoding.base import Classifier, Decoder, Problem, Regressor, Solution
-from bidsapp.methods.decoding.features import pool
+from bidsapp.methods.decoding.features import clustering_sample, pool
 from bidsapp.methods.decoding.linear import kernel_path
 from bidsapp.numerics.domain import as_domain
 from bidsapp.numerics.fanout import Mapper, RandomState, spawn_seeds
@@ -17,8 +17,6 @@ from bidsapp.numerics.splits import Fold
 
 ALPHAS = np.array([10, 1, 0.1, 0.01])
 FOLDS_PER_ROUND = 10
-# More samples than this hardly change the clusters, and each costs a pass over the brain.
-MOST_CLUSTERING_SAMPLES = 64
 ENOUGH_FEATURES = 500
 
 
@@ -46,13 +44,6 @@ def resolutions(
         if rung[1] >= ENOUGH_FEATURES:
             break
     return ladder
-
-
-def clustering_sample(columns: np.ndarray, train: np.ndarray, seed: RandomState) -> np.ndarray:
-    """A random part of the training samples, in rows, which makes each clustering differ."""
-    count = min(MOST_CLUSTERING_SAMPLES, -(-3 * len(train) // 4))
-    chosen = np.random.default_rng(seed).choice(train, count, replace=False)
-    return columns.take(np.sort(chosen), axis=1).T
 
 
 def fit_member(problem: Problem, labels: np.ndarray, n_kept: int, fold: Fold) -> Member:
@@ -109,7 +100,7 @@ class FReM(Decoder):
         For classes also ``"hinge"`` or ``"logistic"``; for values also ``"insensitive"``.
     n_splits : int, default=30
     cluster_share : float, default=0.1
-        The number of clusters, as a share of the features.
+        The number of clusters, as a share of the features. With 1, no geometry is needed.
     screening_share : float, default=0.2
         The share of the clusters that are kept.
     refine : bool, default=True
@@ -161,7 +152,8 @@ class FReM(Decoder):
 
     def _solve(self, problem: Problem, mapper: Mapper) -> Solution:
         n_features = len(problem.columns)
-        edges = as_domain(self.mask, n_features).edges.astype(np.uint32)
+        domain = as_domain(self.mask, n_features)
+        edges = (domain.edges if self.cluster_share < 1 else np.empty((0, 2))).astype(np.uint32)
         ladder = resolutions(n_features, self.cluster_share, self.screening_share, self.refine)
         seeds = spawn_seeds(self.random_state, self.n_splits)
         rounds = (problem.folds(FOLDS_PER_ROUND, seed) for seed in seeds)

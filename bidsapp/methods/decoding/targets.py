@@ -29,6 +29,10 @@ class Classes:
         weights = 1 / np.bincount(self.values[rows])[self.values[rows]]
         return weights / weights.mean()
 
+    def coded(self) -> np.ndarray:
+        """Least-squares targets for all samples, a column for each problem."""
+        return self.problems(np.arange(len(self.values)), LEAST_SQUARES)[0]
+
     def problems(self, rows: np.ndarray, loss: SmoothLoss) -> tuple[np.ndarray, np.ndarray]:
         """The targets of each problem on these rows, and the sample weights."""
         if loss != LEAST_SQUARES:
@@ -74,6 +78,9 @@ class Values:
         if not np.ptp(y):
             raise ValueError("The target is the same in every sample: there is nothing to decode.")
         self.values = (y - self.mean) / self.scale
+
+    def coded(self) -> np.ndarray:
+        return self.values[:, None]
 
     def problems(self, rows: np.ndarray, loss: SmoothLoss) -> tuple[np.ndarray, np.ndarray]:
         return self.values[rows, None] - self.values[rows].mean(), np.ones(len(rows))
