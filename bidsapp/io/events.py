@@ -12,6 +12,7 @@ import pandas as pd
 from bidsapp.errors import BadData, UsageError
 from bidsapp.io.inputs import Input
 from bidsapp.io.journal import listing
+from bidsapp.io.names import to_label
 from bidsapp.io.settings import EventRules
 from bidsapp.io.tables import find_column, is_number, numbers, read_table, require_column
 
@@ -140,7 +141,19 @@ def _conditions(table: pd.DataFrame, rules: EventRules, path: Path) -> pd.Series
     if column is None or table[column].isna().all():
         return pd.Series(ONLY_CONDITION, table.index, object)
     renamed = merged_names(rules)
+    _check_near_misses(table[column], {*renamed, *map(_typed, rules.keep_conditions)}, path)
     return pd.Series([renamed.get(name, name) for name in table[column]], table.index, object)
+
+
+def _check_near_misses(names: pd.Series, in_options: set[str], path: Path) -> None:
+    """An option that names ``face`` would otherwise pass over ``Face`` unseen."""
+    meant = {to_label(name).lower(): name for name in in_options}
+    for line, name in names.dropna().drop_duplicates().items() if meant else ():
+        if name not in in_options and (other := meant.get(to_label(name).lower())):
+            raise BadData(
+                f"{path}, line {line}: is {name!r} the condition {other!r}? Spell it in one way, "
+                "or join or rename them with --merge-conditions."
+            )
 
 
 def _as_read(cells: pd.Series) -> pd.Series:

@@ -13,7 +13,7 @@ from bidsapp.io.images import Image, open_image
 from bidsapp.io.journal import listing
 from bidsapp.io.names import parse_name
 from bidsapp.io.sidecars import sidecar_of
-from bidsapp.io.tables import find_column, numbers, read_table, require_column
+from bidsapp.io.tables import find_column, groups, numbers, read_table, require_column
 from bidsapp.numerics.domain import Domain
 
 MOST_REGIONS = 5000
@@ -47,7 +47,7 @@ def _read_regions(path: Path) -> pd.DataFrame:
     names = table[name or require_column(table, "name", path)]
     regions = pd.DataFrame({"index": index.astype(int), "name": names.to_numpy()})
     if network := find_column(table, "network", path):
-        regions["network"] = table[network].to_numpy()
+        regions["network"] = groups(table, network, path).to_numpy()
     return regions.sort_values("index", ignore_index=True)
 
 

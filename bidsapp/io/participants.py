@@ -7,7 +7,7 @@ import pandas as pd
 
 from bidsapp.errors import BadData, MissingInput
 from bidsapp.io.journal import Journal, listing
-from bidsapp.io.tables import is_number, numbers, read_table, require_column
+from bidsapp.io.tables import groups, is_number, numbers, read_table, require_column
 
 # BIDS has only n/a, so these are text; but as a group of their own they would be a silent fault.
 _MEANT_AS_MISSING = {"n/a", "nan", "#n/a", "null", "-", "?"}
@@ -48,7 +48,7 @@ def read_columns(
     if len(lacking := values.index[values.isna().any(axis=1)]) == len(values):
         raise BadData(
             f"{path} has no value of {listing(columns)} for any selected subject. Its ids are "
-            f"{listing(ids, 3)}; the subjects are {listing(subjects, 3)}."
+            f"{listing(ids.dropna(), 3) or 'missing'}; the subjects are {listing(subjects, 3)}."
         )
     if len(lacking):
         names = listing((f"sub-{label}" for label in lacking), most=len(lacking))
@@ -61,13 +61,7 @@ def _typed(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
     cells = table[column].dropna()
     if sum(map(is_number, cells)) * 2 > len(cells):
         return pd.Series(numbers(table, column, path), table.index)
-    spellings: dict[str, str] = {}
     for line, cell in cells.items():
         if cell.lower() in _MEANT_AS_MISSING:
             raise BadData(f"{path}, line {line}, column {column!r}: write n/a, not {cell!r}.")
-        if (other := spellings.setdefault(cell.casefold(), cell)) != cell:
-            raise BadData(
-                f"{path}, line {line}, column {column!r}: {cell!r} and {other!r} differ only in "
-                "letter case. Spell each group in one way."
-            )
-    return table[column]
+    return groups(table, column, path)

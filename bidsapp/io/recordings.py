@@ -66,5 +66,7 @@ def find_recordings(source: Input) -> dict[str, Recording]:
             own = {"recording": label} if label else {}
             if paths := inheritance.applicable(root, source.entities, "stim", ".tsv.gz", **own):
                 sidecars = inheritance.applicable(root, {**source.entities, **own}, "stim", ".json")
+                # One that names the recording outranks a closer one that describes another.
+                sidecars.sort(key=lambda path: "recording" in parse_name(path.name).entities)
                 found[label] = Recording(paths[-1], tuple(sidecars))
     return found

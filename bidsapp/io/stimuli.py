@@ -26,6 +26,11 @@ def is_visual(name: str | Path) -> bool:
     return Path(name).suffix.lower() in IMAGE_SUFFIXES | FILM_SUFFIXES
 
 
+def may_move(path: Path) -> bool:
+    """Whether a file could be a film, by its name alone."""
+    return path.suffix.lower() in {*FILM_SUFFIXES, ".gif"}
+
+
 def stimulus_paths(source: Input, trials: pd.DataFrame) -> list[Path | None]:
     """Each trial's image or film, which may not exist; ``None`` for sounds and empty cells."""
     cells = trials.get("stim_file", [None] * len(trials))
@@ -38,9 +43,13 @@ def _locate(source: Input, name: str) -> Path:
     roots = [root for root in (source.raw_root, source.root) if root]
     # BIDS asks for a path below stimuli/, but some datasets include that folder in it.
     candidates = [(root, root / folder / relative) for root in roots for folder in ("stimuli", "")]
-    present = [(root, path) for root, path in candidates if path.is_symlink() or path.exists()]
-    root, path = (present or candidates)[0]
-    if relative.is_absolute() or not path.resolve().is_relative_to(root.resolve()):
+    try:
+        present = [(root, path) for root, path in candidates if path.is_symlink() or path.exists()]
+        root, path = (present or candidates)[0]
+        inside = path.resolve().is_relative_to(root.resolve())
+    except (OSError, RuntimeError, ValueError) as error:
+        raise BadData(f"{source.events}: the stim_file {name!r} is no path ({error}).") from None
+    if relative.is_absolute() or not inside:
         raise BadData(
             f"{source.events}: the stim_file {name!r} leads outside the dataset. Put the file "
             f"itself in {root / 'stimuli'}, and give its path from there."
@@ -55,7 +64,9 @@ def stimuli_in(folder: Path) -> list[Path]:
     paths = [
         path
         for path in folder.rglob("*")
-        if is_visual(path) and not any(p.startswith(".") for p in path.relative_to(folder).parts)
+        if is_visual(path)
+        and not path.is_dir()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
     if not paths:
         raise BadData(f"{folder} holds no image or film (such as .png, .jpg or .mp4).")
@@ -64,7 +75,7 @@ def stimuli_in(folder: Path) -> list[Path]:
 
 def is_film(path: Path) -> bool:
     if path.suffix.lower() != ".gif":
-        return path.suffix.lower() in FILM_SUFFIXES
+        return may_move(path)
     with _open_image(path) as image:
         return bool(getattr(image, "is_animated", False))
 

@@ -125,6 +125,19 @@ def numbers(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
     return np.array(cells.tolist(), dtype=float)
 
 
+def groups(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
+    """A column that names groups, none of which may be spelled in two ways."""
+    spellings: dict[str, str] = {}
+    for line, cell in table[column].dropna().items():
+        plain = " ".join(unicodedata.normalize("NFKC", cell).casefold().rstrip(".").split())
+        if (other := spellings.setdefault(plain, cell)) != cell:
+            raise BadData(
+                f"{path}, line {line}, column {column!r}: {cell!r} and {other!r} differ only in "
+                "letter case or typing. Spell each group in one way."
+            )
+    return table[column]
+
+
 def read_numbers(path: Path) -> pd.DataFrame:
     """A table that holds only numbers. Large clean ones are parsed in C, many times faster."""
     first, _, body = read_text(path).partition("\n")

@@ -68,6 +68,17 @@ def lasso_cv(
     return CrossValidatedLasso(coef, alphas[best], np.stack([path[best] for path in paths]))
 
 
+def nodewise_homotopy(X: np.ndarray, alphas: np.ndarray) -> np.ndarray:
+    """The exact ``coefs`` of :func:`nodewise_lasso`, which is slower when rows are few."""
+    n, p = X.shape
+    columns, coefs = np.array(X.T, float, order="C"), np.empty((p, p))
+    for j, penalty in enumerate(n * alphas[:, None]):
+        target, columns[j] = columns[j].copy(), 0
+        coefs[j] = _homotopy(columns, target, penalty, min(n, p))[0]
+        columns[j] = target
+    return coefs.T
+
+
 def nodewise_lasso(
     gram: np.ndarray, alphas: float | np.ndarray, tol: float = 1e-2, max_iter: int = 2000
 ) -> tuple[np.ndarray, bool]:

@@ -85,9 +85,9 @@ class Job(Generic[Options]):
         return [events.read_events(item, self.settings.events).trials for item in self.inputs]
 
     def conditions(self) -> list[str]:
-        """The conditions of all inputs, without parametric modulators."""
+        """The conditions of all inputs, without modulators. Two spellings of one are refused."""
         names = {name for trials in self.trials() for name in trials["trial_type"]}
-        return sorted(names, key=natural_key)
+        return list(to_labels(sorted(names, key=natural_key)))
 
     def contrast_expressions(self) -> dict[str, str]:
         """``--contrast`` as expressions by name; empty when each condition is its own contrast."""

@@ -71,6 +71,9 @@ def test_faulty_atlases_are_refused(study, data):
     study.write(study.folder / "atlas-Slabs_dseg.tsv", "index\tname\n1\ta\n")
     with pytest.raises(BadData, match="no row for the labels 2, 3"):
         series_of(study, study.add_atlas())
+    study.write(study.folder / "atlas-Slabs_dseg.tsv", "index\tname\tnetwork\n1\ta\tV\n2\tb\tv\n")
+    with pytest.raises(BadData, match="Spell each group in one way"):
+        series_of(study, study.add_atlas())
     with pytest.raises(MissingInput, match="Schaefer100"):
         series_of(study, "Schafer")
 

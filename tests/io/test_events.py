@@ -129,3 +129,13 @@ def test_every_real_events_file_is_read_as_pandas_reads_it(real_data):
             theirs.get("trial_type", ["event"] * len(theirs))
         )
         assert (trials["duration"] >= 0).all()
+
+
+@pytest.mark.parametrize(
+    "flags", [(), ("--keep-conditions", "a", "b"), ("--merge-conditions", "c=a")]
+)
+def test_two_spellings_of_a_condition_are_never_two_conditions_unasked(study, flags):
+    study.add_run(events="onset\tduration\ttrial_type\n5\t1\ta\n25\t1\tA\n45\t1\tb\n")
+    with pytest.raises(BadData, match="--merge-conditions"):
+        study.job(*flags).conditions()
+    assert study.job("--merge-conditions", "a=A", "--keep-conditions", "a").conditions() == ["a"]

@@ -1,7 +1,6 @@
 """Segment matching on held-out time and held-out subjects, beside anatomy and chance."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -157,8 +156,7 @@ def _subject_folds(count: int) -> list[tuple[np.ndarray, np.ndarray]]:
 def _from_forms(forms: Sequence[Form], recipe: Recipe, mapper: Mapper, fold: Fold) -> Projections:
     inner, held = split_forms(forms, *fold)
     fit = fit_forms(inner, recipe, mapper)
-    fixed = replace(recipe, n_components=fit.space.response.shape[1])
-    apart = mapper(partial(_forms_without, inner, held, fixed), _subject_folds(len(forms)))
+    apart = mapper(partial(_forms_without, inner, held, fit.recipe), _subject_folds(len(forms)))
     return Projections(project(held, fit.weights), list(apart))
 
 

@@ -41,9 +41,10 @@ class Form(ABC):
     def backproject(self, courses: np.ndarray) -> np.ndarray:
         """The weights that stand for the maps ``X.T @ courses``."""
 
+    @property
     @abstractmethod
     def normal_matrix(self) -> np.ndarray:
-        """A new copy of the matrix of the normal equations."""
+        """The matrix of the normal equations."""
 
     @abstractmethod
     def split(self, train: slice, test: slice) -> tuple["Form", np.ndarray]:
@@ -52,10 +53,6 @@ class Form(ABC):
     @abstractmethod
     def without(self, response: np.ndarray, weights: np.ndarray) -> "Form":
         """The form of the residual ``X - response @ maps.T``, for orthonormal maps."""
-
-    def apply(self, courses: np.ndarray) -> np.ndarray:
-        """``X @ X.T @ courses``."""
-        return self.matrix @ self.backproject(courses)
 
     def ridge(self, target: np.ndarray, penalty: float) -> np.ndarray:
         """Weights that predict ``target``, rescaled to undo the overall shrinkage.
@@ -66,7 +63,7 @@ class Form(ABC):
         # An infinite penalty leaves the plain backprojection.
         weights = self.backproject(target) / self.energy
         if penalty < np.inf:
-            normal = self.normal_matrix()
+            normal = self.normal_matrix.copy()
             np.einsum("ii->i", normal)[:] += penalty * self.energy / len(self.matrix)
             factorise, solve = get_lapack_funcs(("potrf", "potrs"), (normal,))
             factor, failed = factorise(normal.T, lower=True, overwrite_a=True, clean=False)
@@ -90,8 +87,9 @@ class GramForm(Form):
     def backproject(self, courses: np.ndarray) -> np.ndarray:
         return courses
 
+    @property
     def normal_matrix(self) -> np.ndarray:
-        return self.matrix.copy()
+        return self.matrix
 
     def split(self, train: slice, test: slice) -> tuple[Form, np.ndarray]:
         inner = self.matrix[train, train]
@@ -114,6 +112,7 @@ class VoxelForm(Form):
     def backproject(self, courses: np.ndarray) -> np.ndarray:
         return (courses.T @ self.matrix).T
 
+    @cached_property
     def normal_matrix(self) -> np.ndarray:
         return self.matrix.T @ self.matrix
 

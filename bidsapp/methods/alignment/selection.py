@@ -27,24 +27,39 @@ BALANCE_FLOORS = (0.1, 1.0, 30.0)
 NEGLIGIBLE_GAIN = 0.005
 COMPONENTS = (1, 2, 5, 10, 20, 35, 50, 100)
 WINDOW = 6
+CURVE_WINDOWS = (WINDOW, 3, 1)
+SATURATED = 0.8
 
 # The start and the penalty depend little on the amount of data, so a sample decides them.
 PROBE_SUBJECTS = 3
 PROBE_VOLUMES = 800
 PROBE_ITERATIONS = 3
+PROBE_COMPONENTS = 20
 MIN_VOLUMES = 24
 MIN_VOLUMES_FOR_CURVE = 12
 
 
+class Choice(NamedTuple):
+    """A projection: the ridge penalty, or ``None`` for orthonormal maps, and `balance`'s floor."""
+
+    penalty: float | None
+    floor: float
+
+
+ORTHONORMAL = Choice(None, math.inf)
+USUAL = Choice(PENALTIES[USUAL_PENALTY], 1.0)
+
+
 @dataclass(frozen=True)
 class Recipe:
-    """The settings of a fit. Without ``n_components``, validation chooses."""
+    """The settings of a fit. Validation chooses ``n_components`` and ``choice`` if not given."""
 
     n_components: int | None
     n_iter: int
     probabilistic: bool
     projection: str
     seed: int
+    choice: Choice | None = None
 
 
 class ComponentCurve(NamedTuple):
@@ -52,6 +67,7 @@ class ComponentCurve(NamedTuple):
 
     n_components: np.ndarray
     accuracy: np.ndarray
+    window: int
     chosen: int
 
     def to_frame(self) -> pd.DataFrame:
@@ -87,12 +103,13 @@ class Space(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """A solution, its space, and the projection weights of each form."""
+    """A solution, its space, the projection weights of each form, and the completed recipe."""
 
     solution: Solution
     space: Space
     weights: list[np.ndarray]
     curve: ComponentCurve | None
+    recipe: Recipe
 
 
 def most_components(forms: Sequence[Form]) -> int:
@@ -117,7 +134,7 @@ def fit_forms(forms: Sequence[Form], recipe: Recipe, mapper: Mapper = map) -> Fi
     if recipe.n_components is None:
         curve = validate_components(forms, recipe, mapper)
         recipe = replace(recipe, n_components=curve.chosen)
-    penalty, floor = choose_projection(forms, recipe)
+    penalty, floor = choice = recipe.choice or choose_projection(forms, recipe)
     if penalty is None:
         solution, weights = solve(forms, replace(recipe, projection="orthonormal"))
         scaling = np.eye(len(solution.covariance), dtype=np.float32)
@@ -126,7 +143,7 @@ def fit_forms(forms: Sequence[Form], recipe: Recipe, mapper: Mapper = map) -> Fi
         scaling = balance(solution.response, floor)
         weights = [each @ scaling for each in ridge_weights(forms, solution, penalty)]
     space = Space(solution.response, solution.projections.mean(axis=0), penalty, scaling)
-    return Fit(solution, space, weights, curve)
+    return Fit(solution, space, weights, curve, replace(recipe, choice=choice))
 
 
 def ridge_weights(forms: Sequence[Form], solution: Solution, penalty: float) -> list[np.ndarray]:
@@ -136,20 +153,19 @@ def ridge_weights(forms: Sequence[Form], solution: Solution, penalty: float) -> 
     return [form.ridge((total - own) / others, penalty) for form, own in pairs]
 
 
-def choose_projection(forms: Sequence[Form], recipe: Recipe) -> tuple[float | None, float]:
-    """The ridge penalty and the floor of `balance` that do best on the last volumes.
+def choose_projection(forms: Sequence[Form], recipe: Recipe) -> Choice:
+    """The projection that does best on the last volumes.
 
-    No penalty means orthonormal maps. The model is refitted without those volumes: a response
-    that has seen them favours small penalties.
+    The model is refitted without them: a response that has seen them favours small penalties.
     """
-    n_volumes, usual = len(forms[0].matrix), (PENALTIES[USUAL_PENALTY], 1.0)
+    n_volumes = len(forms[0].matrix)
     if recipe.projection == "orthonormal":
-        return None, math.inf
+        return ORTHONORMAL
     if n_volumes < MIN_VOLUMES:
-        return (None, math.inf) if recipe.projection == "auto" else usual
+        return ORTHONORMAL if recipe.projection == "auto" else USUAL
     inner, held = _hold_out(_probes(forms), max(0, n_volumes - PROBE_VOLUMES), n_volumes)
     if not all(form.energy > 0 for form in inner):
-        return usual
+        return USUAL
     solution, orthonormal = solve(inner, replace(recipe, n_iter=PROBE_ITERATIONS))
     scalings = {floor: balance(solution.response, floor) for floor in BALANCE_FLOORS}
 
@@ -166,8 +182,8 @@ def choose_projection(forms: Sequence[Form], recipe: Recipe) -> tuple[float | No
     if score(last)[0] >= score(best)[0] - NEGLIGIBLE_GAIN * abs(score(best)[0]):
         best = last
     if recipe.projection == "auto" and _separation(project(held, orthonormal)) > score(best)[0]:
-        return None, math.inf
-    return PENALTIES[best], score(best)[1]
+        return ORTHONORMAL
+    return Choice(PENALTIES[best], score(best)[1])
 
 
 def validate_components(forms: Sequence[Form], recipe: Recipe, mapper: Mapper) -> ComponentCurve:
@@ -180,10 +196,21 @@ def validate_components(forms: Sequence[Form], recipe: Recipe, mapper: Mapper) -
         )
     inner, held = _hold_out(forms, 0, n_volumes)
     candidates = np.unique(np.minimum(COMPONENTS, most_components(inner)))
-    recipes = [replace(recipe, n_components=int(count)) for count in candidates]
-    accuracy = np.array(list(mapper(partial(_validate, inner, held), recipes)))
+    brief = replace(
+        recipe,
+        n_iter=min(recipe.n_iter, PROBE_ITERATIONS),
+        choice=choose_projection(inner, replace(recipe, n_components=PROBE_COMPONENTS)),
+    )
+    recipes = [replace(brief, n_components=int(count)) for count in candidates]
+    projected = list(mapper(partial(_project_held, inner, held), recipes))
+    # Where long segments all match, too few components would pass for enough.
+    for longest in CURVE_WINDOWS:
+        window = min(longest, _window(len(held[0])))
+        accuracy = np.array([match_segments(each, window) for each in projected])
+        if accuracy.mean(axis=1).max() < SATURATED:
+            break
     close = np.less_equal(*_losses(accuracy))
-    return ComponentCurve(candidates, accuracy, int(candidates[close.argmax()]))
+    return ComponentCurve(candidates, accuracy, window, int(candidates[close.argmax()]))
 
 
 def project(held: Sequence[np.ndarray], weights: Sequence[np.ndarray]) -> np.ndarray:
@@ -199,8 +226,8 @@ def split_forms(
     return [form for form, _ in pairs], [held for _, held in pairs]
 
 
-def _validate(inner: Sequence[Form], held: Sequence[np.ndarray], recipe: Recipe) -> np.ndarray:
-    return match_segments(project(held, fit_forms(inner, recipe).weights), _window(len(held[0])))
+def _project_held(inner: Sequence[Form], held: Sequence[np.ndarray], recipe: Recipe) -> np.ndarray:
+    return project(held, fit_forms(inner, recipe).weights)
 
 
 def _hold_out(forms: Sequence[Form], start: int, stop: int) -> tuple[list[Form], list[np.ndarray]]:

@@ -1,24 +1,26 @@
 """Sparse spatial atoms, learned from any number of runs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
 from bidsapp.methods.atoms.online import OnlineFactorisation, sparse_atom
-from bidsapp.methods.atoms.start import principal_maps, quartimax
+from bidsapp.methods.atoms.runs import Runs, Stream
+from bidsapp.methods.atoms.start import localised, principal_maps
 from bidsapp.methods.base import Estimator
-from bidsapp.numerics.fanout import RandomState, chunks
+from bidsapp.numerics.fanout import RandomState
 from bidsapp.numerics.loadings import Loadings
 from bidsapp.numerics.ranges import Interval
 
-UPDATES = 60
+UPDATES = 30
 """By default each voxel is updated at least this often."""
 LARGEST_REDUCTION = 12
-VOLUMES_TO_START = 2000
+SHORTEST_BLOCK = 50
+FEWEST_TO_START, MOST_TO_START, PER_ATOM_TO_START = 1000, 5000, 6
+"""The start takes a third of the runs, within these numbers of volumes."""
 
 
 class OnlineDictionary(Estimator):
@@ -40,7 +42,7 @@ class OnlineDictionary(Estimator):
         Each step updates one voxel in this many; 1 is ordinary online learning. By default it
         grows with the number of volumes, up to 12.
     n_epochs : int, optional
-        Passes over the runs. By default enough to update each voxel 60 times, and at least one.
+        Passes over the runs. By default enough to update each voxel 30 times, and at least one.
     batch_size : int
         Volumes in each step.
     random_state : int, Generator or None
@@ -79,43 +81,47 @@ class OnlineDictionary(Estimator):
         self.batch_size = batch_size
         self.random_state = random_state
 
-    def fit(self, runs: Sequence[ArrayLike]) -> Self:
+    def fit(self, runs: Runs, y: None = None) -> Self:
         """Learn from a sequence of runs (volumes, voxels) on the same voxels."""
         self.check_parameters()
-        if getattr(runs, "ndim", 3) != 3 or not len(runs):
-            raise ValueError("runs is a list of arrays (volumes, voxels), even for one run.")
-        rng, shapes = np.random.default_rng(self.random_state), []
-        atoms = self._start(runs, rng, shapes)
-        n_voxels = atoms.shape[1]
-        n_batches = len(runs) * np.mean([max(1, n // self.batch_size) for n, _ in shapes])
+        rng, stream = np.random.default_rng(self.random_state), Stream(runs)
+        atoms, mean_length = self._start(stream, rng)
+        n_voxels = self.n_features_in_ = atoms.shape[1]
+        n_batches = len(stream) * max(1, mean_length // self.batch_size)
         self.reduction_ = self.reduction or int(np.clip(n_batches / UPDATES, 1, LARGEST_REDUCTION))
         self.n_epochs_ = self.n_epochs or math.ceil(UPDATES * self.reduction_ / n_batches)
         alpha = self.sparsity * self.n_components / n_voxels
         learner = OnlineFactorisation(atoms, alpha, self.positive, rng)
         subsets = _subsets(n_voxels, min(self.reduction_, n_voxels), rng)
         for _ in range(self.n_epochs_):
-            for number in rng.permutation(len(runs)):
-                run = _standardised(runs, int(number), n_voxels)
-                order = rng.permutation(len(run))
-                for rows in np.array_split(order, max(1, len(run) // self.batch_size)):
-                    learner.step(run[rows], next(subsets))
-                del run
-        variances = learner.code_products.diagonal() * learner.gram.diagonal()
-        atoms = learner.atoms[np.argsort(-variances)]
-        peaks = np.take_along_axis(atoms, abs(atoms).argmax(axis=1)[:, None], axis=1)
-        self.components_ = atoms / np.where(peaks != 0, peaks, 1)
+            for batch in stream.batches(rng.permutation(len(stream)), self.batch_size, rng):
+                learner.step(batch, next(subsets))
+        order = np.argsort(-learner.code_products.diagonal() * learner.gram.diagonal())
+        del learner
+        for atom in atoms:
+            atom /= atom[abs(atom).argmax()] or 1
+        self.components_ = atoms[order]
         return self
 
-    def _start(
-        self, runs: Sequence[ArrayLike], rng: np.random.Generator, shapes: list[tuple[int, ...]]
-    ) -> np.ndarray:
+    def _start(self, stream: Stream, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+        """The first atoms, and the mean length of the runs from which they come."""
+        fewest = max(FEWEST_TO_START, PER_ATOM_TO_START * self.n_components)
+        lengths: list[int] = []
+
         def blocks() -> Iterator[np.ndarray]:
-            for number in rng.permutation(len(runs)):
-                run = _standardised(runs, int(number), shapes[0][1] if shapes else None)
-                shapes.append(run.shape)
-                yield from (run[rows] for rows in chunks(len(run), max(100, self.n_components)))
-                if sum(n for n, _ in shapes) >= max(VOLUMES_TO_START, 10 * self.n_components):
-                    return
+            waiting: list[np.ndarray] = []
+            for number in rng.permutation(len(stream)):
+                lengths.append(0)
+                for batch in stream.batches([number], SHORTEST_BLOCK):
+                    lengths[-1] += len(batch)
+                    waiting.append(batch)
+                    if sum(map(len, waiting)) >= self.n_components:
+                        yield np.concatenate(waiting) if len(waiting) > 1 else batch
+                        waiting = []
+                enough = 3 * len(lengths) >= len(stream) or sum(lengths) >= MOST_TO_START
+                if enough and sum(lengths) >= fewest:
+                    break
+            yield from [np.concatenate(waiting)] if waiting else []
 
         maps = principal_maps(blocks(), self.n_components)
         if len(maps) < self.n_components:
@@ -123,41 +129,34 @@ class OnlineDictionary(Estimator):
                 f"The runs span only {len(maps)} dimensions, too few for {self.n_components} "
                 "atoms. Ask for fewer atoms, or give more volumes."
             )
-        share = min(1, 2 / self.n_components)
-        return np.stack([sparse_atom(values, share, self.positive) for values in quartimax(maps)])
+        maps = localised(maps, rng)
+        for values in maps:
+            values[:] = sparse_atom(values, min(1, 2 / self.n_components), self.positive)
+        return maps, float(np.mean(lengths))
 
-    def transform(self, runs: Sequence[ArrayLike]) -> list[np.ndarray]:
+    def transform(self, runs: Runs) -> list[np.ndarray]:
         """The least-squares loadings (volumes, atoms) of each standardised run."""
         check_is_fitted(self)
-        loadings, n_voxels = Loadings([self.components_]), self.components_.shape[1]
-        return [loadings.of(_standardised(runs, n, n_voxels)) for n in range(len(runs))]
+        loadings, stream = Loadings([self.components_]), Stream(runs, self.n_features_in_)
+        return [
+            np.concatenate([loadings.of(b) for b in stream.batches([number], self.batch_size)])
+            for number in range(len(stream))
+        ]
 
-    def score(self, runs: Sequence[ArrayLike]) -> float:
+    def score(self, runs: Runs, y: None = None) -> float:
         """The share of the standardised runs' variance that the atoms explain."""
         check_is_fitted(self)
-        loadings, explained, total = Loadings([self.components_]), 0.0, 0.0
-        for number in range(len(runs)):
-            run = _standardised(runs, number, self.components_.shape[1])
-            products = run @ self.components_.T
+        loadings, stream = Loadings([self.components_]), Stream(runs, self.n_features_in_)
+        explained = total = 0.0
+        for batch in stream.batches(range(len(stream)), self.batch_size):
+            products = batch @ loadings.atoms.T
             explained += np.sum((products @ loadings.inverse) * products)
-            total += np.einsum("ij,ij->j", run, run).sum(dtype=float)
-        return float(explained / total)
-
-
-def _standardised(runs: Sequence[ArrayLike], number: int, n_voxels: int | None) -> np.ndarray:
-    run = check_array(runs[number], ensure_min_samples=2, input_name=f"run {number + 1}")
-    if n_voxels not in (None, run.shape[1]):
-        raise ValueError(f"Run {number + 1} has {run.shape[1]} voxels, and others {n_voxels}.")
-    # Subtracting a volume first leaves a constant voxel at exactly zero.
-    centred = np.empty(run.shape, np.float32)
-    np.subtract(run, run[0], out=centred, dtype=np.result_type(run, np.float32))
-    centred -= centred.mean(axis=0)
-    spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(run))
-    centred /= np.where(spread > 0, spread, 1)
-    return centred
+            total += np.einsum("ij,ij->i", batch, batch).sum(dtype=float)
+        return float(explained / (total or 1))
 
 
 def _subsets(n_voxels: int, reduction: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Random shares of the voxels, which take each once before any comes again."""
     while True:
-        yield from map(np.sort, np.array_split(rng.permutation(n_voxels), reduction))
+        shares = rng.permutation(n_voxels) % reduction if reduction > 1 else np.zeros(n_voxels)
+        yield from (np.flatnonzero(shares == share).astype(np.uint32) for share in range(reduction))

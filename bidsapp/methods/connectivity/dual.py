@@ -20,11 +20,13 @@ from bidsapp.numerics import spd
 
 LINE_SEARCH_MEMORY = 10
 MAX_BACKTRACKS = 20
-CERTIFICATE_PERIOD = 10
-# Near the optimum the gradient still improves when the objective no longer shows it.
-ROUNDING = 1e-8
-# Down to this duality gap per region, float32 does as well as float64 in half the time.
-FLOAT32_TOL = 1e-4
+# Near the optimum the gradient still improves when the objective no longer shows it. This many
+# rounding errors for each region are therefore forgiven.
+ROUNDING = 100
+# Down to this duality gap per region, float32 does as well as float64 in less time.
+FLOAT32_TOL = 2e-5
+# Unless it stalls before: steps without a new least gap.
+PATIENCE = 30
 
 
 def edge_norms(matrices: np.ndarray) -> np.ndarray:
@@ -88,30 +90,36 @@ class Iterate(NamedTuple):
 def ascend(problem: Problem, start: np.ndarray, dtype: type) -> Iterator[Iterate]:
     """Barzilai-Borwein steps under a non-monotone line search, until rounding stops them."""
     shape, size = start.shape, len(problem.penalty)
-    samples, dual = (stack.reshape(shape[0], -1).astype(dtype) for stack in (problem.samples, start))
+    samples = problem.samples.reshape(shape[0], -1).astype(dtype, order="C")
+    dual = start.reshape(shape[0], -1).astype(dtype, order="C")
     weights, penalty = problem.weights.astype(dtype), problem.penalty.ravel().astype(dtype)
+    slack = ROUNDING * size * float(np.finfo(dual.dtype).eps)
     value, gradient = kernels.evaluate(samples, weights, dual)
+    if value == -np.inf:
+        return
     recent = deque([value], maxlen=LINE_SEARCH_MEMORY)
     old, length = (dual, gradient), 1 / len(dual)
     for iteration in count():
-        if value == -np.inf:
-            return
         # The Hessian's diagonal evens out regions that are predicted well and badly.
         variances = 1 / (weights @ gradient[:, :: size + 1])
         metric = np.outer(variances, variances).ravel()
         moves, curvatures, changes, squares, products = kernels.edge_sums(dual, gradient, *old)
         if (curvature := float(curvatures.sum())) > 0:
-            length = float(moves @ (1 / metric) / curvature if iteration % 2 else curvature / (changes @ metric))
+            if iteration % 2:
+                length = float(moves @ (1 / metric)) / curvature
+            else:
+                length = curvature / float(changes @ metric)
         elif iteration:
             return
         gap = float(penalty @ np.sqrt(squares) - products.sum())
-        yield Iterate(dual.reshape(shape), gradient.reshape(shape), gap, length * metric.reshape(size, size))
+        step = length * metric.reshape(size, size)
+        yield Iterate(dual.reshape(shape), gradient.reshape(shape), gap, step)
 
         old = dual, gradient
         for _ in range(MAX_BACKTRACKS):
             dual = kernels.projected_step(*old, length * metric, penalty)
             value, gradient = kernels.evaluate(samples, weights, dual)
-            if value > min(recent) - ROUNDING:
+            if value > min(recent) - slack:
                 break
             length /= 4
         else:
@@ -121,11 +129,13 @@ def ascend(problem: Problem, start: np.ndarray, dtype: type) -> Iterator[Iterate
 
 def approximate(problem: Problem, start: np.ndarray, tol: float, max_iter: int) -> Iterate | None:
     """A float32 iterate within ``tol`` or as near as it gets; ``None`` if it cannot start."""
-    iterate = None
-    for iterate in islice(ascend(problem, start, np.float32), max_iter):
-        if iterate.gap < tol:
+    best, found = None, 0
+    for iteration, iterate in enumerate(islice(ascend(problem, start, np.float32), max_iter)):
+        if best is None or iterate.gap < best.gap:
+            best, found = iterate, iteration
+        if best.gap < tol or iteration > found + PATIENCE:
             break
-    return iterate
+    return best
 
 
 class Solution(NamedTuple):
@@ -138,19 +148,19 @@ class Solution(NamedTuple):
 
 def solve(problem: Problem, tol: float, max_iter: int, start: np.ndarray | None = None) -> Solution:
     """Ascend until the sparse precisions themselves prove a duality gap under ``tol``."""
-    next_check = 0
     start = problem.start() if start is None else start
     rough = approximate(problem, start, FLOAT32_TOL * len(problem.penalty), max_iter)
     if rough is not None:
-        nearer = problem.project(spd.symmetric(rough.dual.astype(np.float64)))
-        start = max(nearer, start, key=problem.dual_value)
-    iterate = None
-    for iteration, iterate in enumerate(islice(ascend(problem, start, np.float64), max_iter)):
-        if iterate.gap < tol and iteration >= next_check:
+        lower = np.tril(rough.dual).astype(np.float64)
+        start = max(problem.project(lower + lower.swapaxes(1, 2)), start, key=problem.dual_value)
+    iterate, threshold = None, tol / 5
+    for iterate in islice(ascend(problem, start, np.float64), max_iter):
+        if iterate.gap < threshold:
             precisions = iterate.sparse(problem.penalty)
             if (gap := problem.duality_gap(precisions)) < tol:
                 return Solution(precisions, gap, iterate.dual)
-            next_check = iteration + CERTIFICATE_PERIOD
+            # The proof costs several steps, and its gap falls in step with the iterate's.
+            threshold = iterate.gap * np.clip(3 * tol / gap, 0.1, 0.7)
     if iterate is None:
         raise ValueError("The penalty is too small for series that are this near to singular.")
     precisions = iterate.sparse(problem.penalty)

@@ -7,72 +7,101 @@ import numpy as np
 
 from bidsapp.numerics.jit import kernel
 
-BLOCK = 25
+# Compiled loops are vectorised in strides of this many values; a remainder is slow.
+BLOCK = 32
 
 
 @kernel
-def _invert_block(block: np.ndarray) -> float:
-    size, log_det = len(block), 0.0
-    row = np.empty(size, block.dtype)
-    for k in range(size):
+def _sweep(block: np.ndarray) -> float:
+    """Negate and invert the leading square of a symmetric block; return its log-determinant."""
+    log_det, row = 0.0, np.empty(block.shape[1], block.dtype)
+    for k in range(len(block)):
         pivot = block[k, k]
         if not pivot > 0:
             return -np.inf
         log_det += np.log(np.float64(pivot))
-        block[k, k] = 1
-        for j in range(size):
-            row[j] = block[k, j] / pivot
-        for i in range(size):
-            factor = block[i, k]
-            block[i, k] = 0
-            for j in range(size):
+        for j in range(len(row)):
+            row[j] = block[k, j]
+        # With these two offsets, one update also serves the pivot's own row and column.
+        row[k] -= 1
+        for i in range(len(block)):
+            factor = row[i] / pivot
+            for j in range(len(row)):
                 block[i, j] -= factor * row[j]
-        for j in range(size):
-            block[k, j] = row[j]
+        block[k, k] -= 2
     return log_det
 
 
 @kernel
-def invert(matrix: np.ndarray, scratch: np.ndarray) -> float:
+def invert(matrix: np.ndarray) -> float:
     """Invert in place and return the log-determinant, or minus infinity if not positive definite.
 
-    Block Gauss-Jordan elimination is nearly all matrix products, and so at these sizes it beats
-    LAPACK's triangular routines despite doing twice their arithmetic.
+    The inverse grows by a border of rows at a time, which reads the lower triangle alone. That is
+    nearly all matrix products, and so at these sizes it beats LAPACK's triangular routines.
     """
     size, log_det = len(matrix), 0.0
-    for start in range(0, size, BLOCK):
-        width = min(BLOCK, size - start)
-        columns = np.empty((size, width), matrix.dtype)
-        for i in range(size):
-            for j in range(width):
-                columns[i, j] = matrix[i, start + j]
-                matrix[i, start + j] = i == start + j
-        pivot = columns[start : start + width]
-        log_det += _invert_block(pivot)
+    inverse, done = np.empty((0, 0), matrix.dtype), 0
+    while done < size:
+        width = (size - done - 1) % BLOCK + 1
+        border = np.empty((width, done), matrix.dtype)
+        for i in range(width):
+            for j in range(done):
+                border[i, j] = matrix[done + i, j]
+        regression = np.dot(border, inverse)
+        corner = np.dot(regression, border.T)
+        padded = np.zeros((width, BLOCK), matrix.dtype)
+        for i in range(width):
+            source = matrix[done + i, done:]
+            for j in range(i + 1):
+                padded[i, j] = padded[j, i] = source[j] - corner[i, j]
+        log_det += _sweep(padded)
         if log_det == -np.inf:
             break
-        rows = np.dot(pivot, matrix[start : start + width])
-        np.dot(columns, rows, scratch)
-        for i in range(size):
-            if start <= i < start + width:
-                for j in range(size):
-                    matrix[i, j] = rows[i - start, j]
-            else:
-                for j in range(size):
-                    matrix[i, j] -= scratch[i, j]
+        for i in range(width):
+            for j in range(width):
+                corner[i, j] = padded[i, j]
+        done += width
+        grown = matrix if done == size else np.empty((done, done), matrix.dtype)
+        _grow(inverse, regression, corner, grown)
+        inverse = grown
     return log_det
 
 
 @kernel
-def evaluate(samples: np.ndarray, weights: np.ndarray, dual: np.ndarray) -> tuple[float, np.ndarray]:
+def _grow(
+    inverse: np.ndarray, regression: np.ndarray, corner: np.ndarray, grown: np.ndarray
+) -> None:
+    """The block formula of the inverse, where ``corner`` is minus that of the Schur complement."""
+    done, border = len(inverse), np.dot(corner, regression)
+    update = np.dot(regression.T, border)
+    for i in range(done):
+        right = grown[i, done:]
+        for j in range(done):
+            grown[i, j] = inverse[i, j] - update[i, j]
+        for j in range(len(corner)):
+            right[j] = border[j, i]
+    for i in range(len(corner)):
+        row, right = grown[done + i], grown[done + i, done:]
+        for j in range(done):
+            row[j] = border[i, j]
+        for j in range(len(corner)):
+            right[j] = -corner[i, j]
+
+
+@kernel
+def evaluate(
+    samples: np.ndarray, weights: np.ndarray, dual: np.ndarray
+) -> tuple[float, np.ndarray]:
     """The weighted log-determinant of ``S + U / w``, and the inverses, which are its gradient."""
     size = int(np.sqrt(dual.shape[1]))
-    inverses, scratch = np.empty_like(dual), np.empty((size, size), dual.dtype)
-    value = 0.0
+    inverses, value = np.empty_like(dual), 0.0
     for s in range(len(dual)):
+        weight = weights[s]
         for e in range(dual.shape[1]):
-            inverses[s, e] = samples[s, e] + dual[s, e] / weights[s]
-        value += weights[s] * invert(inverses[s].reshape(size, size), scratch)
+            inverses[s, e] = samples[s, e] + dual[s, e] / weight
+        value += weight * invert(inverses[s].reshape(size, size))
+        if value == -np.inf:
+            break
     return value, inverses
 
 
@@ -99,7 +128,7 @@ def projected_step(
 def edge_sums(
     dual: np.ndarray, gradient: np.ndarray, old_dual: np.ndarray, old_gradient: np.ndarray
 ) -> np.ndarray:
-    """Sums over subjects, in one pass: move², move × change, change², gradient², dual × gradient."""
+    """Sums over subjects of move², move × change, change², gradient² and dual × gradient."""
     sums = np.zeros((5, dual.shape[1]), dual.dtype)
     for s in range(len(dual)):
         for e in range(dual.shape[1]):

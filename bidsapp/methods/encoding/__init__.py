@@ -1,11 +1,6 @@
 """Encoding models: from stimulus features to responses, and back."""
 
-from bidsapp.methods.encoding.evaluation import (
-    Evaluation,
-    evaluate,
-    layer_scores,
-    reconstruction_scores,
-)
+from bidsapp.methods.encoding.evaluation import Evaluation, evaluate
 from bidsapp.methods.encoding.features import gabor_energy, motion_energy, pool_activations
 from bidsapp.methods.encoding.identification import (
     LibraryDecoder,
@@ -15,6 +10,7 @@ from bidsapp.methods.encoding.identification import (
 from bidsapp.methods.encoding.layers import LayerEncoder, class_contrast, depth_slope, fingerprints
 from bidsapp.methods.encoding.local import MultiscaleDecoder
 from bidsapp.methods.encoding.samples import Samples
+from bidsapp.methods.encoding.scores import reconstruction_scores
 from bidsapp.methods.encoding.timing import lagged_features
 from bidsapp.methods.encoding.voxelwise import VoxelwiseRidge
 
@@ -33,7 +29,6 @@ __all__ = [
     "identification_p_value",
     "identify",
     "lagged_features",
-    "layer_scores",
     "motion_energy",
     "pool_activations",
     "reconstruction_scores",

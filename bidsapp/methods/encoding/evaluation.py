@@ -1,6 +1,6 @@
 """Nested cross-validation of encoding models, and of the decoders that are built on them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from sklearn.base import clone
@@ -9,8 +9,9 @@ from bidsapp.methods.encoding.features import Layers
 from bidsapp.methods.encoding.identification import Identification, LibraryDecoder, identify
 from bidsapp.methods.encoding.layers import LayerEncoder
 from bidsapp.methods.encoding.local import MultiscaleDecoder
-from bidsapp.methods.encoding.samples import NO_STIMULUS, Samples
-from bidsapp.numerics.fanout import Mapper, chunks
+from bidsapp.methods.encoding.samples import NO_STIMULUS, Samples, content_numbers
+from bidsapp.methods.encoding.scores import Tally
+from bidsapp.numerics.fanout import Mapper
 from bidsapp.numerics.significance import fdr_threshold
 
 Library = tuple[Layers, np.ndarray]
@@ -19,7 +20,7 @@ Library = tuple[Layers, np.ndarray]
 
 @dataclass(eq=False)
 class Evaluation:
-    """Held-out results of the model on all layers together.
+    """Held-out results of the model on all layers together, and ``layer_r2`` of each alone.
 
     ``predictable`` marks the voxels with a positive ``r2`` whose predictions correlate with
     their responses, at a false discovery rate of 5%. ``reconstructions`` has an image for each
@@ -28,6 +29,7 @@ class Evaluation:
     """
 
     r2: np.ndarray = field(init=False)
+    layer_r2: dict[str, np.ndarray] = field(init=False)
     predictable: np.ndarray = field(init=False)
     identifications: list[Identification] = field(default_factory=list)
     reconstructions: dict[str, np.ndarray] = field(default_factory=dict)
@@ -47,78 +49,35 @@ def evaluate(
     Decoders use the ``n_voxels`` best voxels of each training set. Without a ``library``, the
     candidates for reconstruction are the training stimuli.
     """
-    result, predicted = Evaluation(), np.empty(samples.responses.shape, np.float32)
+    result, overall = Evaluation(), Tally(samples.responses.shape[1])
+    alone = {name: Tally(samples.responses.shape[1]) for name in samples.layers}
     if samples.images is not None:
         result.mean_images = np.empty_like(samples.images)
-    for train_rows, rows in samples.folds():
-        train, test = samples.take(train_rows), samples.take(rows)
-        model = clone(encoder).fit(train.layers, train.responses, train.groups(), mapper=mapper)
-        predicted[rows] = model.predict(test.layers)
-        voxels = model.best_voxels(n_voxels)
-        result.identifications.append(_identify(model, test, voxels))
+    for train, test, rows in samples.splits():
+        model, groups = clone(encoder), train.groups()
+        for name, features in train.layers.items() if len(alone) > 1 else ():
+            model.fit({name: features}, train.responses, groups, mapper=mapper)
+            alone[name].add(test.responses, model.predict(test.layers))
+        model.fit(train.layers, train.responses, groups, mapper=mapper)
+        predicted, voxels = model.predict(test.layers), model.best_voxels(n_voxels)
+        overall.add(test.responses, predicted)
+        result.identifications.append(_identify(model, test, predicted, voxels))
         if train.images is not None and result.mean_images is not None:
             result.mean_images[rows] = train.images.mean(axis=0)
             decoded = _reconstruct(model, train, test, voxels, library, mapper)
             for name, images in decoded.items():
                 whole = result.reconstructions.setdefault(name, np.empty_like(result.mean_images))
                 whole[rows] = images
-    result.r2, z = _scores(samples.responses, predicted)
+    result.r2, z = overall.r2(), overall.z()
+    result.layer_r2 = {name: own.r2() if own.count else result.r2 for name, own in alone.items()}
     result.predictable = (result.r2 > 0) & (z >= fdr_threshold(z, two_sided=False))
     return result
 
 
-def layer_scores(samples: Samples, encoder: LayerEncoder, *, mapper: Mapper = map) -> np.ndarray:
-    """The held-out R² (layers, voxels) of a model on each layer alone."""
-    scores, predicted = [], np.empty(samples.responses.shape, np.float32)
-    for name, features in samples.layers.items():
-        alone = replace(samples, layers={name: features}, images=None)
-        for train_rows, rows in samples.folds():
-            train = alone.take(train_rows)
-            model = clone(encoder).fit(train.layers, train.responses, train.groups(), mapper=mapper)
-            predicted[rows] = model.predict({name: features[rows]})
-        scores.append(_scores(samples.responses, predicted)[0])
-    return np.stack(scores)
-
-
-def reconstruction_scores(
-    images: np.ndarray, reconstructed: np.ndarray, mean_images: np.ndarray
-) -> tuple[float, float]:
-    """The mean correlation over pixels, and R², both beyond what the mean image gives."""
-    seen, found = (
-        (part - mean_images).reshape(len(images), -1) for part in (images, reconstructed)
-    )
-    r2 = 1 - np.sum((seen - found) ** 2) / max(np.sum(seen**2), 1e-30)
-    return float(np.mean(_cosines(seen.T - seen.mean(axis=1), found.T - found.mean(axis=1)))), r2
-
-
-def _cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    norms = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
-    return np.sum(first * second, axis=0) / np.where(norms > 0, norms, np.inf)
-
-
-def _scores(responses: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each voxel's R², and an approximate z of its correlation."""
-    r2, z = np.empty((2, responses.shape[1]))
-    for voxels in chunks(len(r2), 4096):
-        seen, found = responses[:, voxels].astype(float), predicted[:, voxels].astype(float)
-        error = np.sum((seen - found) ** 2, axis=0)
-        seen -= seen.mean(axis=0)
-        found -= found.mean(axis=0)
-        total = np.sum(seen**2, axis=0)
-        r2[voxels] = 1 - np.divide(error, total, out=np.ones_like(total), where=total > 0)
-        shared = (_cosines(seen[1:], seen[:-1]) * _cosines(found[1:], found[:-1])).clip(0, 0.95)
-        # Bartlett's correction. Two folds train on each other, which doubles the variance again.
-        effective = len(seen) * (1 - shared) / (1 + shared) / 2
-        z[voxels] = np.arctanh(_cosines(seen, found).clip(-0.999999, 0.999999)) * effective**0.5
-    return r2, z
-
-
-def _identify(model: LayerEncoder, test: Samples, voxels: np.ndarray) -> Identification:
-    codes: dict[bytes, int] = {}
-    keys = (
-        b"".join(part.tobytes() for part in row) for row in zip(*test.layers.values(), strict=True)
-    )
-    identity = np.array([codes.setdefault(key, len(codes)) for key in keys])
+def _identify(
+    model: LayerEncoder, test: Samples, predicted: np.ndarray, voxels: np.ndarray
+) -> Identification:
+    identity = content_numbers(zip(*test.layers.values(), strict=True))
     candidates = np.unique(identity, return_index=True)[1]
     correct = identity[:, None] == identity[candidates]
     if test.serial:
@@ -130,7 +89,7 @@ def _identify(model: LayerEncoder, test: Samples, voxels: np.ndarray) -> Identif
     mean, spread = model.ridge_.mean_[voxels], np.sqrt(model.ridge_.variance_[voxels])
     seen, expected = (
         (rows - mean) / np.where(spread > 0, spread, np.inf)
-        for rows in (test.responses[:, voxels], model.predict(test.layers, voxels)[candidates])
+        for rows in (test.responses[:, voxels], predicted[:, voxels][candidates])
     )
     return Identification(identify(seen, expected), correct)
 

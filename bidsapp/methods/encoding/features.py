@@ -13,6 +13,9 @@ Layers = dict[str, np.ndarray]
 FILM_STEP = 0.5
 """Seconds of a film that each row of its features covers."""
 
+LUMINANCE = "luminance"
+"""The last layer of a pyramid: local means at every scale. It has no place in depth."""
+
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 DRIFT_FREQUENCIES = (-2, 2, -4, 4)
 GABOR_WIDTH = 0.56
@@ -51,21 +54,22 @@ def stack_layers(batches: Iterable[Layers]) -> Layers:
 def gabor_energy(images: np.ndarray) -> Layers:
     """A Gabor pyramid (Kay et al., 2008): a layer for each octave, from 32 to 2 cycles.
 
-    A layer holds the square root of the amplitude at 8 orientations, and the local luminance,
-    at one position per cycle. Octaves too fine for the images are left out.
+    A layer holds the square root of the amplitude at 8 orientations, at one position per
+    cycle. Octaves too fine for the images are left out. ``LUMINANCE`` comes last.
     """
-    grey, layers = luminance(images), {}
+    grey, layers, means = luminance(images), {}, []
     for cycles in _octaves(grey, finest=32):
         responses, mean = _gabor_responses(grey, cycles, n_orientations=8)
-        layers[f"gabor{cycles}"] = np.hstack([np.sqrt(abs(responses)), mean - 0.5])
-    return layers
+        layers[f"gabor{cycles}"] = np.sqrt(abs(responses))
+        means.append(mean - 0.5)
+    return layers | {LUMINANCE: np.hstack(means)}
 
 
 def motion_energy(batches: Iterable[np.ndarray], frame_rate: float) -> Layers:
     """Spatiotemporal Gabor energy (Nishimoto et al., 2011), a row for each ``FILM_STEP``.
 
     ``batches`` are consecutive frames of one film. A layer, from 16 to 2 cycles, holds 4
-    orientations that stand still or drift either way at 2 and 4 Hz, and the local luminance.
+    orientations that stand still or drift either way at 2 and 4 Hz. ``LUMINANCE`` comes last.
     """
     if frame_rate <= 2 * max(DRIFT_FREQUENCIES):
         raise ValueError(f"Motion at 4 Hz needs over 8 frames a second; got {frame_rate:g}.")
@@ -73,14 +77,14 @@ def motion_energy(batches: Iterable[np.ndarray], frame_rate: float) -> Layers:
     for grey in map(luminance, batches):
         for cycles in _octaves(grey, finest=16):
             spatial.setdefault(cycles, []).append(_gabor_responses(grey, cycles, n_orientations=4))
-    layers = {}
+    layers, means = {}, []
     for cycles in list(spatial):
         responses, mean = map(np.concatenate, zip(*spatial.pop(cycles), strict=True))
         filters = _temporal_filters(len(mean), frame_rate)
-        channels = [np.sqrt(abs(matrix @ responses)) for matrix in filters]
-        moments = np.hstack([*channels, filters[0].real @ mean - 0.5])
-        layers[f"motion{cycles}"] = (moments[::2] + moments[1::2]) / 2
-    return layers
+        layers[f"motion{cycles}"] = np.hstack([np.sqrt(abs(each @ responses)) for each in filters])
+        means.append(filters[0].real @ mean - 0.5)
+    layers[LUMINANCE] = np.hstack(means)
+    return {name: (moments[::2] + moments[1::2]) / 2 for name, moments in layers.items()}
 
 
 def pool_activations(activations: np.ndarray, max_features: int = 25_000) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Encoding models on several feature spaces, and how their scores change with depth."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import ClassVar, Self
 
 import numpy as np
@@ -47,13 +47,16 @@ class LayerEncoder(Estimator):
     ) -> Self:
         """As ``VoxelwiseRidge.fit``, with a matrix of features for each layer."""
         self.check_parameters()
+        if not isinstance(layers, Mapping) or not layers:
+            raise ValueError("layers must be a dict with a matrix of features for each name.")
         self.scales_ = {}
         for name, features in layers.items():
             features = check_array(features, dtype=(np.float32, np.float64))
             variances = np.where(np.ptp(features, axis=0) > 0, features.var(axis=0), 0)
             own = name in self.standardize
             totals = variances * np.count_nonzero(variances) if own else variances.sum()
-            self.scales_[name] = np.where(totals > 0, totals, np.inf) ** -0.5
+            scale = np.where(totals > 0, totals, np.inf) ** -0.5
+            self.scales_[name] = np.full(features.shape[1], scale, features.dtype)
         self.ridge_ = VoxelwiseRidge(device=self.device)
         self.ridge_.fit(self._scaled(layers), responses, groups, mapper=mapper)
         return self
@@ -73,7 +76,10 @@ class LayerEncoder(Estimator):
     def _scaled(self, layers: Layers) -> np.ndarray:
         if missing := self.scales_.keys() - layers.keys():
             raise ValueError(f"These layers were fitted but are not given: {sorted(missing)}.")
-        return np.hstack([layers[name] * scale for name, scale in self.scales_.items()])
+        scales = np.concatenate(list(self.scales_.values()))
+        joined = np.hstack([layers[name] for name in self.scales_], dtype=scales.dtype)
+        joined *= scales
+        return joined
 
 
 def depth_slope(scores: np.ndarray) -> np.ndarray:

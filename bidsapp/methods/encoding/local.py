@@ -22,7 +22,7 @@ class MultiscaleDecoder(Estimator):
 
     The mean of every 1×1, 1×2, 2×1 and 2×2 patch is decoded twice: from a few voxels by
     orthogonal matching pursuit, and from all by ridge. The image is the sum of the patches,
-    with non-negative weights that are fitted to out-of-fold predictions.
+    with weights from 0 to 1 that are fitted to out-of-fold predictions.
 
     Parameters
     ----------
@@ -82,7 +82,10 @@ class MultiscaleDecoder(Estimator):
     def predict(self, responses: ArrayLike) -> np.ndarray:
         """Images (samples, height, width), within the range of those that were fitted."""
         check_is_fitted(self)
-        images = np.tensordot(check_array(responses), self.coef_, axes=1) + self.intercept_
+        x = check_array(responses)
+        if x.shape[1] != len(self.coef_):
+            raise ValueError(f"There are {x.shape[1]} voxels, but {len(self.coef_)} were fitted.")
+        images = np.tensordot(x, self.coef_, axes=1) + self.intercept_
         return images.clip(*self.range_)
 
 
@@ -99,7 +102,11 @@ def patch_indicators(height: int, width: int) -> sparse.csr_array:
 def combination_weights(
     values: np.ndarray, patches: sparse.csr_array, pixels: np.ndarray
 ) -> np.ndarray:
-    """Non-negative weights with which ``(values * weights) @ patches`` is nearest ``pixels``."""
+    """Weights from 0 to 1 with which ``(values * weights) @ patches`` is nearest ``pixels``.
+
+    Unbounded, a decoder that was shrunk to nothing in every fold could get a huge weight, and
+    burn a hole in the image once it is fitted again with a smaller penalty.
+    """
     from scipy.optimize import Bounds, minimize
 
     norms = np.linalg.norm(values, axis=0).astype(float)
@@ -117,7 +124,8 @@ def combination_weights(
         return weights @ (product / 2 - linear), product - linear
 
     start, limits = np.zeros(len(norms)), {"ftol": 1e-7, "gtol": 1e-8}
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=Bounds(0), options=limits)
+    bounds = Bounds(0, norms / scale)
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
     return found.x * scale / norms
 
 

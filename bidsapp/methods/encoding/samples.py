@@ -1,6 +1,8 @@
 """Responses with their stimuli, and folds that share neither runs nor stimuli."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from typing import Self
 
 import numpy as np
@@ -12,6 +14,13 @@ N_FOLDS = 5
 GAP = 12.0
 """Seconds that are left out around the test block of a single run."""
 NO_STIMULUS = -1
+
+
+def content_numbers(items: Iterable[Iterable[np.ndarray]]) -> np.ndarray:
+    """A number from 0 for each item, the same for those whose arrays are the same."""
+    numbers: dict[bytes, int] = {}
+    keys = (sha256(b"".join(part.tobytes() for part in item)).digest() for item in items)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +41,9 @@ class Samples:
         What was seen, to be reconstructed.
     serial : bool
         Whether the samples are successive volumes.
+    relearn : callable, optional
+        Where the responses rest on something learned, such as an HRF: takes run numbers, and
+        gives all responses again with that learned on those runs only.
     """
 
     layers: Layers
@@ -41,10 +53,21 @@ class Samples:
     stimuli: np.ndarray
     images: np.ndarray | None = None
     serial: bool = False
+    relearn: Callable[[np.ndarray], np.ndarray] | None = None
 
     def take(self, rows: np.ndarray) -> Self:
         arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return replace(self, layers={k: v[rows] for k, v in self.layers.items()}, **arrays)
+        layers = {name: features[rows] for name, features in self.layers.items()}
+        return replace(self, layers=layers, relearn=None, **arrays)
+
+    def splits(self) -> Iterator[tuple[Self, Self, np.ndarray]]:
+        """The training samples, the test samples and the test rows of each fold."""
+        current, learned_on = self, np.empty(0, int)
+        for train, test in self.folds():
+            runs = np.setdiff1d(self.runs, self.runs[test])
+            if self.relearn and len(runs) and not np.array_equal(runs, learned_on):
+                current, learned_on = replace(self, responses=self.relearn(runs)), runs
+            yield current.take(train), current.take(test), test
 
     def folds(self) -> list[Fold]:
         """Test each sample once, after training on other runs and on other stimuli.

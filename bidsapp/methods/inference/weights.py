@@ -7,7 +7,7 @@ from scipy import linalg, special
 
 from bidsapp.methods.inference.design import Rows, deal_folds
 from bidsapp.methods.inference.evidence import Evidence
-from bidsapp.numerics.lasso import CrossValidatedLasso, lasso_cv, nodewise_lasso
+from bidsapp.numerics.lasso import CrossValidatedLasso, lasso_cv, nodewise_homotopy, nodewise_lasso
 
 N_FOLDS = 5
 # Scales the nodewise penalty. Less removes more bias and costs power.
@@ -78,6 +78,9 @@ def _nodewise_residuals(X: np.ndarray, fraction: float | None) -> tuple[np.ndarr
     fraction = fraction or NODEWISE_SCALE * np.sqrt(np.log(p) / n)
     # Chance correlations are about 1/√n; the floor is for columns that are exactly orthogonal.
     largest = np.maximum(np.abs(gram - np.eye(p)).max(axis=0), 1 / np.sqrt(n))
+    # The homotopies cost n²p² in all, and the ADMM p³.
+    if n * n <= 8 * p:
+        return X - X @ nodewise_homotopy(X, fraction * largest), True
     coefs, converged = nodewise_lasso(gram, fraction * largest)
     return X - X @ coefs, converged
 

@@ -1,17 +1,33 @@
 """Kernels on voxel grids, as products of one small matrix for each axis."""
 
 import math
-from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace
+from scipy.linalg import toeplitz
 
+from bidsapp.methods.transport.bands import add_blur, padded_taps
 from bidsapp.methods.transport.kernel import LOG_ZERO, log_sum_exp
 from bidsapp.numerics.device import Array, to_device
 from bidsapp.numerics.geometry import Grid
 
 CACHED_VOXELS = 2**16
+LOG_NEGLIGIBLE_SHARE = -9.0
+
+
+class Gaussian(NamedTuple):
+    """w·exp(-d²/width), cut where the distance along an axis is over ``radius``."""
+
+    log_weight: float
+    width: float
+    radius: float
+
+    def log_taps(self, step: float, length: int) -> np.ndarray:
+        """Its factor for one axis, from the centre outwards."""
+        offsets = step * np.arange(min(int(self.radius / step) + 1, length))
+        return self.log_weight / 3 - offsets**2 / self.width
 
 
 def is_separable(grid: Grid) -> bool:
@@ -26,7 +42,7 @@ class GridCost:
     def __init__(self, grid: Grid, power: int, cap: float) -> None:
         voxels = np.argwhere(grid.mask)
         box = tuple(map(slice, voxels.min(axis=0), voxels.max(axis=0) + 1))
-        self.columns = grid.expand(np.arange(grid.size), fill=grid.size)[box]
+        self.columns = grid.expand(np.arange(grid.size), fill=grid.size)[box].astype(np.int32)
         self.voxels = np.flatnonzero(grid.mask[box])
         self.steps, self.power = grid.voxel_size, power
         self.radius = min(cap ** (1 / power), math.hypot(*self.steps * self.columns.shape))
@@ -36,9 +52,20 @@ class GridCost:
 
     def kernel(self, epsilon: float, device: str) -> "GridKernel":
         if self.power == 2:
-            return GridKernel(self, [(0.0, epsilon)], device)
-        mixture = gaussian_mixture(self.steps.min() / epsilon, self.radius / epsilon)
-        return GridKernel(self, [(weight, width * epsilon**2) for weight, width in mixture], device)
+            gaussians = [Gaussian(0.0, epsilon, self.radius)]
+        else:
+            gaussians = [
+                Gaussian(weight, t * epsilon**2, min(epsilon * _extent(weight, t), self.radius))
+                for weight, t in gaussian_mixture(self.steps.min() / epsilon, self.radius / epsilon)
+            ]
+        banded = device == "cpu" and self.columns.size > CACHED_VOXELS
+        return (BandedKernel if banded else GridKernel)(self, gaussians, device)
+
+
+def _extent(log_weight: float, width: float) -> float:
+    """The x beyond which w·exp(-x²/t) is a negligible share of exp(-x)."""
+    excess = log_weight - LOG_NEGLIGIBLE_SHARE
+    return width / 2 + math.sqrt(max(width**2 / 4 + width * excess, 0))
 
 
 def gaussian_mixture(nearest: float, farthest: float) -> list[tuple[float, float]]:
@@ -61,27 +88,19 @@ def gaussian_mixture(nearest: float, farthest: float) -> list[tuple[float, float
 
 
 class GridKernel:
-    """A sum of Gaussians w·exp(-d²/t), given as (log w, t), on the box around the mask."""
+    """A sum of Gaussians on the box around the mask."""
 
-    def __init__(self, cost: GridCost, gaussians: list[tuple[float, float]], device: str) -> None:
+    def __init__(self, cost: GridCost, gaussians: list[Gaussian], device: str) -> None:
         self.shape = cost.columns.shape
-        self.bands = [int(cost.radius / step) for step in cost.steps]
         self.columns = to_device(cost.columns.ravel(), device)
         self.voxels = to_device(cost.voxels, device)
         self.xp = array_namespace(self.columns)
+        self.log_taps = [list(map(one.log_taps, cost.steps, self.shape)) for one in gaussians]
         self.log_terms = [
-            [to_device(factor, device) for factor in self._log_factors(cost.steps, *gaussian)]
-            for gaussian in gaussians
+            [to_device(factor, device) for factor in map(_log_matrix, taps, self.shape)]
+            for taps in self.log_taps
         ]
         self.terms = [[self.xp.exp(factor) for factor in term] for term in self.log_terms]
-
-    def _log_factors(
-        self, steps: np.ndarray, log_weight: float, width: float
-    ) -> Iterator[np.ndarray]:
-        for length, step, band in zip(self.shape, steps, self.bands, strict=True):
-            offsets = np.subtract.outer(np.arange(length), np.arange(length))
-            log_factor = log_weight / 3 - (offsets * step) ** 2 / width
-            yield np.where(abs(offsets) <= band, log_factor, LOG_ZERO)
 
     def apply(self, rows: Array) -> Array:
         box = self._to_box(rows, 0.0)
@@ -89,8 +108,8 @@ class GridKernel:
 
     def apply_to_logs(self, rows: Array) -> Array:
         box = self._to_box(rows, LOG_ZERO)
-        terms = (self._from_box(self._blur_logs(box, term)) for term in self.log_terms)
-        return reduce(self.xp.logaddexp, terms)
+        terms = map(partial(self._blur_logs, box), self.log_terms, self.log_taps)
+        return reduce(self.xp.logaddexp, map(self._from_box, terms))
 
     def _to_box(self, rows: Array, outside: float) -> Array:
         xp = self.xp
@@ -106,9 +125,9 @@ class GridKernel:
         box = along_y @ self.xp.reshape(box, (-1, y, z))
         return along_x @ self.xp.reshape(box, (-1, x, y * z))
 
-    def _blur_logs(self, box: Array, log_factors: list[Array]) -> Array:
-        for log_factor, band in zip(log_factors, self.bands, strict=True):
-            length, planes = box.shape[1], []
+    def _blur_logs(self, box: Array, log_factors: list[Array], taps: list[np.ndarray]) -> Array:
+        for log_factor, side in zip(log_factors, taps, strict=True):
+            length, band, planes = box.shape[1], len(side) - 1, []
             for plane in range(length):
                 near = slice(max(plane - band, 0), min(plane + band + 1, length))
                 terms = box[:, near, ...] + log_factor[plane, near][:, None, None]
@@ -116,3 +135,25 @@ class GridKernel:
             # The finished axis goes last, so three rounds restore the order.
             box = self.xp.stack(planes, axis=-1)
         return box
+
+
+def _log_matrix(log_taps: np.ndarray, length: int) -> np.ndarray:
+    return toeplitz(np.pad(log_taps, (0, length - len(log_taps)), constant_values=LOG_ZERO))
+
+
+class BandedKernel(GridKernel):
+    """The same on a CPU, at a cost for each voxel that does not grow with the box."""
+
+    def __init__(self, cost: GridCost, gaussians: list[Gaussian], device: str) -> None:
+        super().__init__(cost, gaussians, device)
+        self.taps = [tuple(padded_taps(np.exp(side)) for side in term) for term in self.log_taps]
+        x, y, z = self.shape
+        margin = max(len(along_x) - 1 for along_x, _, _ in self.taps)
+        self.scratch = np.zeros((y, (x + 2 * margin) * z))
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        blurred, box = np.zeros(rows.shape), self.columns.reshape(self.shape)
+        for row, total in zip(np.require(rows, float, "CW"), blurred, strict=True):
+            for taps in self.taps:
+                add_blur(row, box, taps, self.scratch, total)
+        return blurred

@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 from array_api_compat import array_namespace
 
-from bidsapp.methods.transport.kernel import FlooredKernel, Scalings, log_sum_exp
+from bidsapp.methods.transport.kernel import TINY, FlooredKernel, Scalings, log_sum_exp
 from bidsapp.numerics.device import Array
 
 
@@ -38,9 +38,9 @@ class Balanced:
         return 1.0
 
     @property
-    def step(self) -> float:
-        """A step with which the accelerated iteration is stable."""
-        return 1.0
+    def steps(self) -> tuple[float, float]:
+        """Stable steps for how the maps' potentials differ, and for what they have in common."""
+        return 1.0, 1.0
 
     @staticmethod
     def normalise(maps: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -63,8 +63,8 @@ class Balanced:
             return pooled, log_bias, 0.0
         xp = array_namespace(pooled)
         log_a = pooled + log_bias / self.firmness
-        bias = Scalings(log_bias)
-        log_spread = kernel(bias, self.log_floor(bias.log_total))
+        bias = Scalings.from_logs(log_bias)
+        log_spread = kernel.log_product(bias, self.log_floor(bias.log_total))
         error = xp.sum(xp.abs(xp.exp(log_bias / self.firmness + log_spread) - xp.exp(log_a)))
         return log_a, (log_bias + self.firmness * (log_a - log_spread)) / 2, error
 
@@ -115,9 +115,10 @@ class Kantorovich(Balanced):
         return 2.0 if self.sharpen else 1.0
 
     @property
-    def step(self) -> float:
-        # The dual's curvature is at most the exponent; Nesterov's method allows 4/3 over it.
-        return 1.25 / self.exponent
+    def steps(self) -> tuple[float, float]:
+        # Nesterov's method allows 4/3 over the curvature. That is at most one for differences,
+        # which converge the slowest, and at most the exponent for what is common.
+        return 1.25, 1 / self.exponent
 
     @staticmethod
     def normalise(maps: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -137,7 +138,7 @@ class Kantorovich(Balanced):
         # That is an equation in sinh c, solved in logarithms as the terms can be very small.
         xp = array_namespace(masses)
         excess = masses - 1
-        log_ratio = xp.log(xp.abs(excess) / 2 + 1e-300)
+        log_ratio = xp.log(xp.abs(excess) / 2 + TINY)
         log_ratio += (self.depth - log_total_u - log_total_v) / 2
         log_root = xp.logaddexp(2 * log_ratio, xp.zeros_like(log_ratio)) / 2
         arcsinh = xp.sign(excess) * xp.logaddexp(log_ratio, log_root)

@@ -1,7 +1,8 @@
 """One scaling iteration for every barycenter, on any device.
 
-It is Sinkhorn's iteration on the logarithms of the scalings, with Nesterov's momentum, started
-at a large ε that is halved until it is the one asked for.
+It is Sinkhorn's iteration on the logarithms of the barycenter's scalings, with Nesterov's
+momentum, started at a large ε that is halved until it is the one asked for. The maps' scalings
+are exact at each step, so the error is the mass that does not arrive at the barycenter.
 """
 
 import math
@@ -10,12 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from array_api_compat import array_namespace
 
-from bidsapp.methods.transport.kernel import LOG_ZERO, Cost, FlooredKernel, Scalings
+from bidsapp.methods.transport.kernel import Cost, FlooredKernel, Scalings
 from bidsapp.methods.transport.problems import Balanced
 from bidsapp.numerics.device import Array, free_bytes, to_device, to_host
 from bidsapp.numerics.fanout import chunks
 
-CHECK_EVERY = 5
+CHECK_EVERY = 3
 """Only a check of the error makes the host wait for the device."""
 COARSE_TOLERANCE = 0.03
 COARSEST_DEPTH = 10
@@ -82,16 +83,15 @@ def batch_size(cost: Cost, maps: np.ndarray, device: str) -> int:
 
 
 class Batch:
-    """Some maps b and their scalings u = b^firmness·exp(potential), which stay on the device."""
+    """Some maps and their potentials log v, which stay on the device."""
 
     def __init__(self, maps: np.ndarray, weights: np.ndarray, device: str) -> None:
         self.weights = to_device(weights[None], device)
         xp = self.xp = array_namespace(self.weights)
-        values = to_device(np.ascontiguousarray(maps), device)
-        self.masses = xp.sum(values, axis=1, keepdims=True)
-        self.log_maps = xp.where(values > NEGLIGIBLE_MASS, xp.log(values + 1e-300), LOG_ZERO)
-        self.potential = xp.zeros_like(values)
-        self.velocity = xp.zeros_like(values)
+        self.maps = to_device(np.ascontiguousarray(maps), device)
+        self.masses = xp.sum(self.maps, axis=1, keepdims=True)
+        self.potential = xp.zeros_like(self.maps)
+        self.velocity = xp.zeros_like(self.maps)
         self.doubled: Array | None = None
 
     def halve_epsilon(self) -> None:
@@ -103,47 +103,46 @@ class Batch:
             self.potential += doubled - self.doubled
         self.doubled = doubled
 
-    def log_scalings(self, problem: Balanced) -> Array:
-        return _times(problem.firmness, self.log_maps) + self.potential
-
     def push(self, problem: Balanced, kernel: FlooredKernel) -> Array:
-        """Spread the scaled maps, and return their share of the weighted average."""
-        u = Scalings(self.log_scalings(problem))
-        self.log_spread, self.log_total = kernel(u, problem.log_floor(u.log_total)), u.log_total
-        return self.weights @ problem.pool(self.log_spread)
+        """Make plans that start from the maps, and return their share of the weighted average."""
+        xp, v = self.xp, Scalings.from_logs(self.potential)
+        log_floor = problem.log_floor(v.log_total)
+        u = kernel.quotient(self.maps, v, log_floor, problem.firmness)
+        shift = problem.shift(self.masses, u.log_total, v.log_total)
+        # The shift changes what takes the capped route, and so the plans' starting masses.
+        log_routed = u.log_total + log_floor
+        self.rerouted = xp.abs(xp.exp(log_routed + shift) - xp.exp(log_routed))
+        u = u.times_exp(shift)
+        self.potential -= shift
+        self.work = kernel.log_product(u, problem.log_floor(u.log_total))
+        return self.weights @ problem.pool(self.work)
 
-    def pull(
-        self,
-        problem: Balanced,
-        kernel: FlooredKernel,
-        log_barycenter: Array,
-        momentum: float,
-        measure: bool,
-    ) -> Array | float:
-        """Step towards plans that start from the maps; return the mass that they misplaced."""
-        v = Scalings(_times(problem.firmness, log_barycenter - self.log_spread))
-        shift = problem.shift(self.masses, self.log_total, v.log_total)
-        # Raising the floor is the same as shifting u and v before the product.
-        log_back = kernel(v, problem.log_floor(v.log_total) + shift)
-        step = _times(problem.firmness, log_back) + self.potential
-        error = self._misplaced(problem, log_back, step) if measure else 0.0
-        step *= -problem.step
+    def misplaced(self, problem: Balanced, log_barycenter: Array) -> Array:
+        """After ``push``, the weighted mass by which the plans miss their marginals."""
+        xp, log_wanted = self.xp, log_barycenter
+        if problem.firmness < 1:
+            log_wanted = log_barycenter + (1 - 1 / problem.firmness) * self.potential
+        gap = xp.exp(self.potential + self.work)
+        gap -= xp.exp(log_wanted)
+        missed = xp.sum(xp.abs(gap), axis=1, keepdims=True) + self.rerouted
+        return xp.sum(self.weights @ missed)
+
+    def aim(self, problem: Balanced, log_barycenter: Array) -> Array:
+        """Turn log K·u into the excess of the potentials; return their share of its average."""
+        self.work -= log_barycenter
+        if problem.firmness < 1:
+            self.work *= problem.firmness
+        self.work += self.potential
+        return self.weights @ self.work
+
+    def advance(self, step: float, correction: Array, momentum: float) -> None:
+        """Nesterov's step along ``correction - step * excess``."""
+        self.work *= -step
+        self.work += correction
         self.velocity *= momentum
-        self.velocity += step
-        step += momentum * self.velocity
-        step += shift
-        self.potential += step
-        return error
-
-    def _misplaced(self, problem: Balanced, log_back: Array, excess: Array) -> Array:
-        xp = self.xp
-        log_sent = self.log_scalings(problem) + log_back
-        gap = xp.exp(log_sent) - xp.exp(log_sent - excess / problem.firmness)
-        return xp.sum(self.weights @ xp.abs(gap))
-
-
-def _times(factor: float, values: Array) -> Array:
-    return values if factor == 1 else factor * values
+        self.velocity += self.work
+        self.potential += self.work
+        self.potential += momentum * self.velocity
 
 
 class Iteration:
@@ -177,7 +176,11 @@ class Iteration:
         self.log_barycenter, self.log_bias, error = problem.barycenter(
             pooled, self.log_bias, kernel
         )
-        return error + sum(
-            batch.pull(problem, kernel, self.log_barycenter, momentum, measure)
-            for batch in self.batches
-        )
+        if measure:
+            error += sum(batch.misplaced(problem, self.log_barycenter) for batch in self.batches)
+        common_excess = sum(batch.aim(problem, self.log_barycenter) for batch in self.batches)
+        step, common_step = problem.steps
+        correction = (step - common_step) * common_excess
+        for batch in self.batches:
+            batch.advance(step, correction, momentum)
+        return error

@@ -25,6 +25,12 @@ class Options:
         "Default: the condition, and each column that is a number in every row.",
         metavar="COLUMN",
     )
+    samples: str = option(
+        "auto",
+        "Predict each trial's response, or each volume from delayed features. `auto` takes volumes "
+        "for films, recordings, and events less than 3 s apart.",
+        ("auto", "trials", "volumes"),
+    )
     network: str | None = option(
         None,
         "Use the layers of this pretrained convolutional network in place of the Gabor pyramid: "
@@ -36,13 +42,14 @@ class Options:
     )
     lags: tuple[float, ...] = option(
         (2.0, 4.0, 6.0, 8.0),
-        "For films and recordings, the delays of the response to the stimulus.",
+        "For volumes, the delays of the response to the stimulus.",
         Interval(0, 30),
         "SECONDS",
     )
     n_voxels: int = option(
         500, "The best-predicted voxels that identify and reconstruct stimuli.", Interval(2, 5000)
     )
+    reconstruct: bool = option(True, "Reconstruct held-out images and films.")
     image_size: int = option(24, "The side of reconstructed images.", Interval(2, 64), "PIXELS")
     library: Path | None = option(
         None,
@@ -56,20 +63,12 @@ class Options:
 
 
 def _methods_text(options: Options) -> str:
-    visual = (
-        f"the layers of the pretrained network {options.network} (Eickenberg et al., 2017)"
-        if options.network
-        else "Gabor and motion-energy pyramids (Kay et al., 2008; Nishimoto et al., 2011)"
-    )
-    lags = ", ".join(f"{lag:g}" for lag in options.lags)
+    # What depends on the data, the features and the samples, is told by ``Design``.
     return (
-        "Each voxel was predicted from stimulus features by ridge regression, with its penalty "
-        "chosen by cross-validation within the training runs. Images and films were described by "
-        f"{visual}. Samples were trial responses or, for films and recordings, volumes, with "
-        f"features delayed by {lags} s. R² was measured on held-out runs and stimuli. The "
-        f"{options.n_voxels} best-predicted voxels of each training set, at most, identified "
-        "held-out stimuli, and reconstructed images by multiscale local decoders (Miyawaki et "
-        "al., 2008) and by ranking a library (Nishimoto et al., 2011)."
+        "Each voxel was predicted from the features by ridge regression, with its penalty "
+        "chosen by cross-validation within the training data. R² was measured on held-out runs "
+        "(in a single run, held-out blocks) and stimuli. Held-out stimuli were identified from "
+        f"the best-predicted voxels of each training set, {options.n_voxels} at most."
     )
 
 
@@ -86,19 +85,20 @@ STAGES = (
         writes={
             "stat-r2_desc-encoding_statmap.nii.gz": "Held-out R² of all features together.",
             "desc-predictable_statmap.nii.gz": "1 where predictions beat chance (FDR 5%), else 0.",
-            "layer-NAME_stat-r2_desc-encoding_statmap.nii.gz": "Held-out R² of one layer alone.",
+            "layer-NAME_stat-r2_desc-layerwise_statmap.nii.gz": "Held-out R² of one layer alone.",
             "stat-bestLayer_desc-encoding_statmap.nii.gz": "The number of the best layer, from 1; "
             "0 where the voxel is not predictable.",
             "stat-slope_desc-encoding_statmap.nii.gz": "The slope of R² against depth from 0 to 1; "
             "0 where the voxel is not predictable.",
-            "atlas-NAME_desc-encoding_fingerprints.tsv": "Each region's R² by layer, and its slope.",
+            "atlas-NAME_desc-encoding_fingerprints.tsv": "Each region's R² by layer and its slope.",
             "desc-identification_scores.tsv": "Identification accuracy and chance in each fold.",
             "desc-reconstruction_scores.tsv": "How well each method reconstructs held-out images.",
             "desc-reconstruction_images.npz": "What was seen, and its held-out reconstructions.",
             "desc-synthesized_statmap.nii.gz": "The predicted map of each new stimulus.",
             "contrast-NAME_stat-effect_desc-synthesized_statmap.nii.gz": "A class of new stimuli "
             "less the others.",
-            "contrast-NAME_stat-t_desc-synthesized_statmap.nii.gz": "Its t over stimuli.",
+            "contrast-NAME_stat-t_desc-synthesized_statmap.nii.gz": "Its t over stimuli; 0 where "
+            "the voxel is not predictable.",
         },
         citations=(
             "Eickenberg M, Gramfort A, Varoquaux G, Thirion B (2017). Seeing it all: "

@@ -1,47 +1,50 @@
 """Fitting and scoring a participant's encoding models."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from bidsapp.errors import Unsuited
-from bidsapp.io.atlas import load_atlas
-from bidsapp.io.bold import Bold
-from bidsapp.io.names import to_labels
+from bidsapp.io.atlas import Atlas, load_atlas
+from bidsapp.io.networks import load_network
 from bidsapp.io.outputs import Arrays, Map, Note, Output, Table
-from bidsapp.io.stimuli import is_film, stimuli_in
 from bidsapp.methods import encoding
 from bidsapp.methods.encoding import Evaluation, LayerEncoder, Samples
-from bidsapp.methods.encoding.evaluation import Library
-from bidsapp.methods.encoding.features import FILM_STEP, stack_layers
+from bidsapp.methods.encoding.features import LUMINANCE
 from bidsapp.numerics.domain import Domain
 from bidsapp.stages.encoding import Options
-from bidsapp.stages.encoding.design import COLUMNS, RECORDINGS, Design, Track
+from bidsapp.stages.encoding.design import Design
+from bidsapp.stages.encoding.new_stimuli import Synthesis, read_library
 from bidsapp.stages.encoding.sources import chosen_features
-from bidsapp.stages.encoding.visual import THUMBNAILS
+from bidsapp.stages.encoding.tracks import COLUMNS, RECORDINGS
 from bidsapp.stages.job import Job
 
 ENCODING = {"desc": "encoding"}
+RECONSTRUCTION_METHODS = (
+    "Stimuli were reconstructed by multiscale local decoders (Miyawaki et al., 2008) and by "
+    "ranking a library of candidates (Nishimoto et al., 2011)."
+)
 
 
 def run(job: Job[Options]) -> Iterator[Output]:
+    # Whatever can be refused is read before the long fits.
+    options = job.options
+    if options.network:
+        load_network(options.network, job.device)
     bold = job.bold(task_model=True)
     design = Design(job, bold.runs, chosen_features(job))
     samples = design.samples()
-    try:
-        samples.folds()
-    except ValueError as error:
-        raise Unsuited(str(error).rstrip(".")) from None
-    arrays = [samples.responses, *samples.layers.values()]
-    job.workspace.require_memory(2 * sum(array.nbytes for array in arrays), "The encoding model")
+    atlas = _atlas(job, bold.domain) if len(samples.layers) > 1 else None
+    library = read_library(design, options.library) if options.library else None
+    synthesis = Synthesis.read(design, options.synthesize) if options.synthesize else None
+    job.journal.methods[design.methods_text()] = None
+    if samples.images is not None:
+        job.journal.methods[RECONSTRUCTION_METHODS] = None
+
     tabular = [name for name in samples.layers if name.startswith((COLUMNS, RECORDINGS))]
-    encoder = LayerEncoder(tabular, job.device)
-    library = _library(design, job.options.library) if job.options.library else None
-    result = encoding.evaluate(
-        samples, encoder, job.options.n_voxels, library, mapper=job.mapper("Fitting encoders")
-    )
+    encoder, mapper = LayerEncoder(tabular, job.device), job.mapper("Fitting encoders")
+    result = encoding.evaluate(samples, encoder, options.n_voxels, library, mapper=mapper)
     details = {
         "Samples": "volumes" if samples.serial else "trials",
         "NumberOfSamples": len(samples.responses),
@@ -52,44 +55,44 @@ def run(job: Job[Options]) -> Iterator[Output]:
     if not result.predictable.any():
         yield Note("No voxel is predicted better than chance from these features.", warning=True)
     if len(samples.layers) > 1:
-        scores = encoding.layer_scores(samples, encoder, mapper=job.mapper("Fitting each layer"))
-        by_name = dict(zip(samples.layers, scores, strict=True))
-        deep = [name for name in by_name if name not in tabular]
-        yield from _layer_outputs(job, bold.domain, by_name, deep, result.predictable)
+        deep = [name for name in samples.layers if name not in (*tabular, LUMINANCE)]
+        yield from _layer_outputs(result, deep, bold.domain, atlas)
     yield _identification(result, job.seed)
     yield from _reconstruction(samples, result)
-    if job.options.synthesize:
-        mapper = job.mapper("Fitting on all runs")
+    if synthesis:
         encoder.fit(samples.layers, samples.responses, samples.groups(), mapper=mapper)
-        yield from _synthesis(encoder, design, job.options.synthesize, bold)
+        yield from synthesis.maps(encoder, bold, result.predictable)
+
+
+def _atlas(job: Job[Options], domain: Domain) -> Atlas | None:
+    """Fingerprints are left out where the default atlas does not fit the data."""
+    try:
+        if reason := job.atlas_unsuited():
+            raise Unsuited(reason)
+        return load_atlas(job.settings.model.atlas, job.inputs[0], domain)
+    except Unsuited as error:
+        job.journal.note(f"There are no fingerprints of regions: {error}.")
+        return None
 
 
 def _layer_outputs(
-    job: Job[Options],
-    domain: Domain,
-    by_name: dict[str, np.ndarray],
-    deep: list[str],
-    predictable: np.ndarray,
+    result: Evaluation, deep: list[str], domain: Domain, atlas: Atlas | None
 ) -> Iterator[Output]:
     """``deep`` names the layers that have an order of depth, which come first."""
-    scores, names = np.stack(list(by_name.values())), {"Layers": list(by_name)}
-    for name, r2 in by_name.items():
-        yield Map({"layer": name, "stat": "r2", **ENCODING}, r2, domain)
-    best = (scores.argmax(axis=0) + 1) * predictable
+    scores, names = np.stack(list(result.layer_r2.values())), {"Layers": list(result.layer_r2)}
+    for name, r2 in result.layer_r2.items():
+        yield Map({"layer": name, "stat": "r2", "desc": "layerwise"}, r2, domain)
+    best = (scores.argmax(axis=0) + 1) * result.predictable
     yield Map({"stat": "bestLayer", **ENCODING}, best, domain, names)
     if len(deep) > 1:
-        slope = encoding.depth_slope(scores[: len(deep)]) * predictable
+        slope = np.where(result.predictable, encoding.depth_slope(scores[: len(deep)]), 0)
         yield Map({"stat": "slope", **ENCODING}, slope, domain, {"Layers": deep})
-    if reason := job.atlas_unsuited():
-        yield Note(f"There are no fingerprints of regions: {reason}.")
+    if atlas is None:
         return
-    atlas = load_atlas(job.settings.model.atlas, job.inputs[0], domain)
-    weights = abs(atlas.weights).multiply(predictable).tocsr()
+    weights = abs(atlas.weights).multiply(result.predictable).tocsr()
     means = encoding.fingerprints(scores, weights)
-    table = pd.DataFrame(
-        {"name": atlas.regions["name"], "n_predictable": (weights > 0).sum(axis=1)}
-    )
-    table = table.assign(**dict(zip(by_name, means, strict=True)))
+    table = atlas.regions[["index", "name"]].assign(n_predictable=(weights > 0).sum(axis=1))
+    table = table.assign(**dict(zip(result.layer_r2, means, strict=True)))
     if len(deep) > 1:
         table["slope"] = encoding.depth_slope(means[: len(deep)])
     yield Table({"atlas": atlas.label, **ENCODING}, table, "fingerprints", names)
@@ -122,35 +125,3 @@ def _reconstruction(samples: Samples, result: Evaluation) -> Iterator[Output]:
     yield Table(entities, pd.DataFrame(rows, columns=["method", "correlation", "r2"]), "scores")
     arrays = {"seen": samples.images, "run": samples.runs + 1, "time": samples.times}
     yield Arrays(entities, arrays | result.reconstructions, "images")
-
-
-def _library(design: Design, folder: Path) -> Library:
-    """Each image, and each moment of each film, as the model would be given it."""
-    options, paths = design.job.options, stimuli_in(folder)
-    films = [path for path in paths if design.serial and is_film(path)]
-    stills = sorted(set(paths) - set(films))
-    parts = [design.visual.steady(stills)] if stills else []
-    for layers in design.visual.describe(films):
-        onsets = np.arange(len(layers[THUMBNAILS])) * FILM_STEP
-        track = Track(layers, onsets, np.full(len(onsets), FILM_STEP))
-        times = np.arange(1, max(onsets[-1], 1.5), design.runs[0].t_r) + np.median(options.lags)
-        parts.append(track.lagged(times, options.lags))
-    layers = stack_layers(parts)
-    images = layers.pop(THUMBNAILS).reshape(-1, options.image_size, options.image_size)
-    if design.serial:
-        # The features of each run were centred with its responses.
-        layers = {name: rows - rows.mean(axis=0) for name, rows in layers.items()}
-    return layers, images
-
-
-def _synthesis(encoder: LayerEncoder, design: Design, folder: Path, bold: Bold) -> Iterator[Map]:
-    paths = stimuli_in(folder)
-    predicted = encoder.predict(design.visual.steady(paths))
-    names = [path.relative_to(folder) for path in paths]
-    about = {"Stimuli": list(map(str, names)), "Units": bold.units}
-    yield Map({"desc": "synthesized"}, predicted, bold.domain, about)
-    classes = np.array([name.parts[0] if len(name.parts) > 1 else "" for name in names])
-    for name in to_labels(sorted(set(classes) - {""})) if len(set(classes)) > 1 else ():
-        maps = encoding.class_contrast(predicted, classes == name)
-        for stat, values in zip(("effect", "t"), maps, strict=True):
-            yield Map({"contrast": name, "stat": stat, "desc": "synthesized"}, values, bold.domain)

@@ -4,9 +4,11 @@ from pathlib import Path
 
 from bidsapp.errors import UsageError
 from bidsapp.io.recordings import find_recordings
-from bidsapp.io.stimuli import stimuli_in, stimulus_paths
+from bidsapp.io.stimuli import may_move, stimuli_in, stimulus_paths
 from bidsapp.stages.encoding import Options
 from bidsapp.stages.job import Job
+
+FEWEST_PICTURES = 5
 
 
 def chosen_features(job: Job[Options]) -> set[str]:
@@ -18,7 +20,7 @@ def chosen_features(job: Job[Options]) -> set[str]:
     if options.features or implied:
         return {*options.features, *implied}
     paths = _stimuli(job)
-    found = {"stimuli"} if paths and any(path.exists() for path in paths) else set()
+    found = {"stimuli"} if any(path.exists() for path in paths) else set()
     if all(map(find_recordings, job.inputs)):
         found.add("recordings")
     return found or ({"columns"} if job.by_name and not paths else set())
@@ -33,6 +35,11 @@ def unsuited(job: Job[Options]) -> str | None:
             f"{len(lost)} of the {len(paths)} files in stim_file are missing, such as {lost[0]}; "
             "fetch them, or use --encoding-features columns"
         )
+    if "stimuli" in chosen and len(paths) < FEWEST_PICTURES and not any(map(may_move, paths)):
+        return (
+            f"stim_file names {len(paths)} images, and at least {FEWEST_PICTURES} are needed to "
+            "predict new ones; use --encoding-features columns, or the hrf stage"
+        )
     if not chosen:
         return "there are no stimulus files and no _stim.tsv.gz recordings"
     if "recordings" in chosen and not all(map(find_recordings, job.inputs)):
@@ -44,6 +51,8 @@ def unsuited(job: Job[Options]) -> str | None:
             "New stimuli have no recordings or events columns, so --encoding-synthesize and "
             "--encoding-library need --encoding-features stimuli alone."
         )
+    if job.options.library and not job.options.reconstruct:
+        raise UsageError("--encoding-library is for reconstruction, which is switched off.")
     return None
 
 

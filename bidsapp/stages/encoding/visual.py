@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from bidsapp.io.networks import Network
+from bidsapp.io.networks import load_network
 from bidsapp.io.stimuli import is_film, read_film, read_image
 from bidsapp.methods.encoding import gabor_energy, motion_energy, pool_activations
 from bidsapp.methods.encoding.features import FILM_STEP, Layers, stack_layers, thumbnails
-from bidsapp.numerics.fanout import Mapper, chunks
+from bidsapp.numerics.fanout import Mapper
 from bidsapp.stages.encoding import Options
 
 IMAGE_SIZE, FILM_SIZE, FRAME_RATE = 96, 64, 16
@@ -21,40 +20,40 @@ THUMBNAILS = "thumbnails"
 
 @dataclass(frozen=True)
 class Visual:
-    """Describes files by the pyramid or a network. With ``serial``, every file is a film."""
+    """Describes files by a network or by a pyramid, which is of motion energy if ``moving``."""
 
     options: Options
-    serial: bool
+    moving: bool
+    n_lags: int
     device: str
-    mapper: Mapper
 
-    @cached_property
-    def network(self) -> Network | None:
-        return Network(self.options.network, self.device) if self.options.network else None
+    @property
+    def method(self) -> str:
+        if self.options.network:
+            return f"the layers of the network {self.options.network} (Eickenberg et al., 2017)"
+        if self.moving:
+            return "a motion-energy pyramid (Nishimoto et al., 2011)"
+        return "a Gabor pyramid (Kay et al., 2008)"
 
-    def describe(self, paths: Sequence[Path]) -> list[Layers]:
-        """A row for each image, and one for each ``FILM_STEP`` of a film."""
-        if self.network:
-            # PyTorch uses the cores by itself, and its model is too large to send to workers.
-            return [self._by_network(path, self.network) for path in paths]
-        describe = _Pyramid(self.options.image_size, self.serial)
-        batches = self.mapper(describe, [paths[piece] for piece in chunks(len(paths), 16)])
-        return [layers for batch in batches for layers in batch]
+    def describe(self, paths: Sequence[Path], mapper: Mapper) -> Iterable[Layers]:
+        """For each file, a row if it is an image, and one for each ``FILM_STEP`` of a film."""
+        if self.options.network:
+            return (mapper if self.device == "cpu" else map)(self._by_network, paths)
+        return mapper(self._by_motion if self.moving else self._by_gabor, paths)
 
-    def steady(self, paths: Sequence[Path]) -> Layers:
+    def steady(self, paths: Sequence[Path], mapper: Mapper) -> Layers:
         """A row for each file: its mean features, at every lag as if it stayed on."""
-        lags = len(self.options.lags) if self.serial else 1
         return stack_layers(
             {
-                name: np.tile(rows.mean(axis=0), (1, 1 if name == THUMBNAILS else lags))
+                name: np.tile(rows.mean(axis=0), (1, 1 if name == THUMBNAILS else self.n_lags))
                 for name, rows in layers.items()
             }
-            for layers in self.describe(paths)
+            for layers in self.describe(paths, mapper)
         )
 
-    def _by_network(self, path: Path, network: Network) -> Layers:
-        most = self.options.max_features // (len(self.options.lags) if self.serial else 1)
-        parts = []
+    def _by_network(self, path: Path) -> Layers:
+        network = load_network(self.options.network, self.device)
+        most, parts = self.options.max_features // self.n_lags, []
         for frames in _frames(path, network.size, 1 / FILM_STEP):
             layers = stack_layers(
                 {f"stage{n}": pool_activations(stage, most) for n, stage in enumerate(stages, 1)}
@@ -63,31 +62,22 @@ class Visual:
             parts.append(layers | {THUMBNAILS: thumbnails(frames, self.options.image_size)})
         return stack_layers(parts)
 
-
-@dataclass(frozen=True)
-class _Pyramid:
-    image_size: int
-    serial: bool
-
-    def __call__(self, paths: Sequence[Path]) -> list[Layers]:
-        return list(map(self._film if self.serial else self._image, paths))
-
-    def _image(self, path: Path) -> Layers:
+    def _by_gabor(self, path: Path) -> Layers:
         return stack_layers(
-            gabor_energy(frames) | {THUMBNAILS: thumbnails(frames, self.image_size)}
+            gabor_energy(frames) | {THUMBNAILS: thumbnails(frames, self.options.image_size)}
             for frames in _frames(path, IMAGE_SIZE, 1 / FILM_STEP)
         )
 
-    def _film(self, path: Path) -> Layers:
+    def _by_motion(self, path: Path) -> Layers:
         small: list[np.ndarray] = []
 
         def passing(batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             for frames in batches:
-                small.append(thumbnails(frames, self.image_size))
+                small.append(thumbnails(frames, self.options.image_size))
                 yield frames
 
         layers = motion_energy(passing(_frames(path, FILM_SIZE, FRAME_RATE)), FRAME_RATE)
-        return layers | {THUMBNAILS: np.concatenate(small)[:: int(FRAME_RATE * FILM_STEP)]}
+        return layers | {THUMBNAILS: np.concatenate(small)[:: int(FRAME_RATE * FILM_STEP)].copy()}
 
 
 def _frames(path: Path, size: int, frame_rate: float) -> Iterable[np.ndarray]:

@@ -199,7 +199,7 @@ def _model_outputs(
     }
     yield Table(SRM, rows.join(components_frame(model.shared_response_)), "response", metadata)
     if curve := getattr(model, "component_curve_", None):
-        yield Table(SRM, curve.to_frame(), "curve")
+        yield Table(SRM, curve.to_frame(), "curve", {"WindowVolumes": curve.window})
     if isinstance(model, alignment.MappedSpace):
         yield Arrays(SRM, {**model.to_arrays(subjects=False), **timeline}, metadata=metadata)
         yield from aligned.subject_maps()
