@@ -97,7 +97,9 @@ def group_sparse_cv(subjects):
 
 
 def tangent(subjects):
-    ours, vectors = timed(lambda: TangentEmbedding().fit_transform(Separately().transform(subjects)))
+    ours, vectors = timed(
+        lambda: TangentEmbedding().fit_transform(Separately().transform(subjects))
+    )
     peer = connectome.ConnectivityMeasure(kind="tangent")
     theirs, expected = timed(lambda: peer.fit_transform(subjects))
     quality = f"largest difference {np.abs(spd.from_vector(vectors) - expected).max():.0e}"
@@ -105,7 +107,9 @@ def tangent(subjects):
 
 
 def command(folder):
-    root = simulate_dataset(folder / "in", n_subjects=1, voxel_size=2, n_volumes=150, tasks=["rest"])
+    root = simulate_dataset(
+        folder / "in", n_subjects=1, voxel_size=2, n_volumes=150, tasks=["rest"]
+    )
     bold, mask = (next(root.rglob(f"*{end}.nii.gz")) for end in ("preproc_bold", "brain_mask"))
     image, atlas = nib.load(mask), folder / "tpl-MNI152NLin2009cAsym_atlas-slabs_dseg.nii.gz"
     labels, inside = np.zeros(image.shape, np.int16), image.get_fdata() > 0

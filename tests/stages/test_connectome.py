@@ -59,7 +59,9 @@ def test_every_estimator_finds_the_ring_and_keeps_the_units(study, series):
 
 
 def test_a_singular_sample_has_no_partial_correlation(study, capsys):
-    study.add_series("01", pd.DataFrame(np.random.default_rng(0).normal(size=(10, 12))).add_prefix("r"))
+    study.add_series(
+        "01", pd.DataFrame(np.random.default_rng(0).normal(size=(10, 12))).add_prefix("r")
+    )
     assert connectome(study, "--connectome-method", "pearson", "--no-reports") == 0
     assert "singular" in capsys.readouterr().err
     assert len(list(study.out.rglob("*relmat.tsv"))) == 1
@@ -67,7 +69,10 @@ def test_a_singular_sample_has_no_partial_correlation(study, capsys):
 
 def test_images_give_series_and_matrices(study):
     study.add_run()
-    assert connectome(study, "--atlas", study.add_atlas(), "--confounds", "motion", "--no-reports") == 0
+    assert (
+        connectome(study, "--atlas", study.add_atlas(), "--confounds", "motion", "--no-reports")
+        == 0
+    )
     series = pd.read_csv(next(study.out.rglob("*stat-mean_timeseries.tsv")), sep="\t").to_numpy()
     found = matrix(study, "meas-correlation_desc-ledoitWolf")[0]
     assert np.allclose(found, ledoit_wolf(zscore(series))[0], atol=1e-5)

@@ -77,7 +77,15 @@ def test_a_target_is_predicted_and_its_edge_is_found(study, subjects):
 
 
 def test_every_estimator_is_written_and_compared(study, subjects):
-    flags = ["--covariance-measure", "tangent", "precision", "--participant-label", "01", "02", "03"]
+    flags = [
+        "--covariance-measure",
+        "tangent",
+        "precision",
+        "--participant-label",
+        "01",
+        "02",
+        "03",
+    ]
     assert covariance(study, "--covariance-method", *METHODS, *flags, "--no-reports") == 0
     assert len(list(study.out.rglob("sub-*_relmat.tsv"))) == 3 * 2 * len(METHODS)
     scores = read(study, "*estimators_scores").set_index("estimator")
@@ -105,6 +113,8 @@ def test_a_file_that_is_no_prior_is_refused(study, subjects, capsys):
     assert "other.npz is not" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("flags", [[], ["--target", "age"], ["--target", "group", "--covariates", "age"]])
+@pytest.mark.parametrize(
+    "flags", [[], ["--target", "age"], ["--target", "group", "--covariates", "age"]]
+)
 def test_the_debiased_test_takes_two_groups_and_nothing_else(study, subjects, flags):
     assert covariance(study, "--covariance-analysis", "debiased", "--no-reports", *flags) == 64

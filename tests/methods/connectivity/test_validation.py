@@ -17,7 +17,10 @@ from tests.methods.connectivity.planted import (
     zscore,
 )
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning"),
+]
 
 
 @pytest.fixture(scope="module", params=["abide", "adhd"])
@@ -66,7 +69,10 @@ def test_each_subjects_own_cross_validated_lasso_converges(dataset):
     name, subjects, _ = dataset
     fits = [connectivity.GraphicalLasso().fit(series) for series in subjects]
     gap = max(fit.duality_gap_ for fit in fits)
-    print(f"\n{name}: largest gap {gap:.1e}, penalties", np.percentile([f.alpha_ for f in fits], [0, 50, 100]))
+    print(
+        f"\n{name}: largest gap {gap:.1e}, penalties",
+        np.percentile([f.alpha_ for f in fits], [0, 50, 100]),
+    )
     assert gap < 1e-3
     assert min(np.linalg.eigvalsh(fit.precision_)[0] for fit in fits) > 0
 
