@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -80,3 +81,13 @@ def study(tmp_path):
     from tests.study import Study
 
     return Study(tmp_path)
+
+
+@pytest.fixture
+def browser(tmp_path):
+    from tests.browser import Browser
+
+    program = shutil.which("chromium") or pytest.skip("chromium is not installed")
+    browser = Browser(program, tmp_path / "profile")
+    yield browser
+    browser.close()

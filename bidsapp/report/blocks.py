@@ -14,7 +14,7 @@ MOST_CLUSTERS = 15
 
 @dataclass(frozen=True)
 class Text:
-    """A paragraph. A warning is repeated in the summary at the top of the page."""
+    """A paragraph. A warning, or one that opens a section, is repeated in the page's summary."""
 
     text: str
     warning: bool = False

@@ -44,13 +44,17 @@ def render_page(
     text or citation that several sections share is given once.
     """
     drawn = [_draw(section) for section in sections]
+    idle: dict[str, list[str]] = {}
+    for each in filter(_is_idle, drawn):
+        idle.setdefault(each["section"].reason, []).append(each["section"].title)
     done = [each["section"] for each in drawn if each["section"].status == "done"]
     return (
         _environment()
         .get_template("page.html")
         .render(
             title=title,
-            drawn=drawn,
+            drawn=[each for each in drawn if not _is_idle(each)],
+            idle=idle,
             methods=list(dict.fromkeys(section.methods for section in done if section.methods)),
             citations=sorted({citation for section in done for citation in section.citations}),
             about=about or {},
@@ -60,12 +64,21 @@ def render_page(
 
 def _draw(section: Section) -> dict[str, Any]:
     """Render the blocks as they come, so that only one figure at a time need be in memory."""
-    html, warnings = [], []
+    html: list[Markup] = []
+    warnings: list[str] = []
+    headline = ""
     for block in section.blocks:
-        html.append(_html(block))
         if isinstance(block, Text) and block.warning:
             warnings.append(block.text)
-    return {"section": section, "html": html, "warnings": warnings}
+        elif isinstance(block, Text) and len(html) == len(warnings):
+            headline = block.text
+        html.append(_html(block))
+    return {"section": section, "html": html, "warnings": warnings, "headline": headline}
+
+
+def _is_idle(drawn: dict[str, Any]) -> bool:
+    section = drawn["section"]
+    return section.status == "skipped" and not (drawn["html"] or section.excluded)
 
 
 @cache

@@ -1,8 +1,4 @@
-import json
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -45,13 +41,13 @@ def test_text_never_becomes_markup(page):
 def test_the_summary_comes_first_and_methods_cover_only_what_was_done():
     used = {"methods": "Fitted.", "citations": ["A 2001"]}
     sections = [
-        Section("a", [Text("Fine."), Text("Not converged.", True)], excluded=["run-2"], **used),
-        Section("b", [Text("Fine.")], **used),
+        Section("a", [Text("Not converged.", True), Text("Fine.")], excluded=["run-2"], **used),
+        Section("b", [Text("Found."), Text("Detail.")], **used),
         Section("c", status="skipped", reason="No film.", methods="Unused.", citations=["B 2002"]),
     ]
     summary, rest = render_page("", sections).split("</table>")
-    assert all(note in summary for note in ("Not converged.", "run-2", "No film."))
-    assert "Fine." not in summary
+    assert all(note in summary for note in ("Not converged.", "Fine.", "Found.", "run-2"))
+    assert "No film." in summary and "Detail." not in summary
     assert [rest.count(word) for word in ("Fitted.", "A 2001", "Unused.", "B 2002")] == [1, 1, 0, 0]
 
 
@@ -68,62 +64,11 @@ def test_clusters_give_a_table_or_say_why_not():
     assert "nowhere" in clusters(VALUES, DOMAIN, 200, title="a", unit="z").text
 
 
-class Browser:
-    """Headless Chromium, driven through its debugging pipe."""
-
-    def __init__(self, program, profile):
-        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
-        flags += " --disable-background-networking --disable-component-update"
-        flags += " --remote-debugging-pipe" + " --no-sandbox" * (os.geteuid() == 0)
-        # It listens on descriptor 3 and answers on 4.
-        command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "-", program, *flags.split()]
-        self.process = subprocess.Popen(
-            [*command, f"--user-data-dir={profile}"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
-        self.events, self.session = [], {}
-        target = self.call("Target.createTarget", url="about:blank")
-        self.session = self.call("Target.attachToTarget", flatten=True, **target)
-
-    def receive(self):
-        characters = iter(lambda: self.process.stdout.read(1) or b"\0", b"\0")
-        self.events.append(json.loads(b"".join(characters)))
-        return self.events[-1]
-
-    def call(self, method, **params):
-        request = {"id": 1, "method": method, "params": params} | self.session
-        self.process.stdin.write(json.dumps(request).encode() + b"\0")
-        self.process.stdin.flush()
-        while "id" not in (answer := self.receive()):
-            pass
-        return answer["result"]
-
-    def evaluate(self, code):
-        options = {"awaitPromise": True, "returnByValue": True}
-        return self.call("Runtime.evaluate", expression=code, **options)["result"]["value"]
-
-    def seen(self, method):
-        return [event["params"] for event in self.events if event.get("method") == method]
-
-
-@pytest.fixture
-def browser(tmp_path):
-    program = shutil.which("chromium") or pytest.skip("chromium is not installed")
-    browser = Browser(program, tmp_path / "profile")
-    yield browser
-    # Closing the pipe ends the browser.
-    browser.process.communicate(timeout=60)
-
-
 @pytest.mark.slow
 def test_the_page_works_in_a_browser_without_errors_or_requests(page, browser, tmp_path):
     path = tmp_path / "page.html"
     path.write_text(page, "utf-8")
-    for domain in ("Log", "Network", "Page", "Runtime"):
-        browser.call(f"{domain}.enable")
-    browser.events.clear()
-    browser.call("Page.navigate", url=path.as_uri())
-    while not browser.seen("Page.loadEventFired"):
-        browser.receive()
+    browser.open(path)
 
     reading = "viewersReady.then(() => document.querySelector('output').textContent)"
     assert browser.evaluate(reading) == f"(-8, 9, 20) mm: {MARKUP} = 119"
@@ -136,6 +81,5 @@ def test_the_page_works_in_a_browser_without_errors_or_requests(page, browser, t
     shown = "[...document.querySelectorAll('title, h1, h2, li, dd')].map(e => e.textContent)"
     assert browser.evaluate(shown) == [MARKUP, MARKUP, MARKUP, "Methods", MARKUP, MARKUP]
     assert browser.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True]
-    assert browser.seen("Log.entryAdded") == browser.seen("Runtime.exceptionThrown") == []
-    addresses = [event["request"]["url"] for event in browser.seen("Network.requestWillBeSent")]
-    assert [url for url in addresses if not url.startswith("data:")] == [path.as_uri()]
+    assert browser.errors() == []
+    assert browser.requests() == [path.as_uri()]
