@@ -7,7 +7,7 @@ ARGS ?=
 
 BIN = $(abspath $(VENV))/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PYTEST = $(BIN)/python -m pytest -n 2
+PYTEST = $(BIN)/python -m pytest -n 2 --dist loadfile
 
 .PHONY: demo test test-slow test-wheel lint bench gpu containers
 .NOTPARALLEL:

@@ -68,7 +68,8 @@ def matrix(
     scale = Scale.fit(values, cmap=cmap, limits=limits)
     axes.set_facecolor("0.85")
     axes.spines[:].set_visible(True)
-    axes.imshow(scale.colours(values))
+    # While each cell has a pixel, blending would only blur the image and swell its file.
+    axes.imshow(scale.colours(values), interpolation="nearest" if len(values) <= 450 else None)
     scale.add_bar(axes, unit, shrink=0.7, aspect=22, pad=0.03)
     return figure
 
