@@ -25,9 +25,9 @@ class Cuda:
 
             # CuPy imports without a driver, and loads its compiler and cuBLAS on first use.
             float(cupy.exp(cupy.ones((2, 2)) @ cupy.ones((2, 2))).sum())
-        except ModuleNotFoundError:
-            return "CuPy is not installed (it comes with the extra: pip install 'bidsapp[cuda]')"
         except Exception as error:  # CuPy's driver, runtime and compiler errors share no base.
+            if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+                return "CuPy is not installed (pip install 'bidsapp[cuda]' adds it)"
             return f"CuPy cannot use a GPU ({error})"
         return None
 
@@ -48,8 +48,10 @@ class Cuda:
     def free_bytes(self) -> int:
         import cupy
 
-        # Blocks that CuPy's pool keeps for reuse count as taken with the driver.
-        return cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+        pool = cupy.get_default_memory_pool()
+        # Blocks that the pool keeps for reuse count as taken with the driver.
+        free = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
+        return min(free, limit - pool.used_bytes()) if (limit := pool.get_limit()) else free
 
 
 GPU = Cuda()

@@ -25,7 +25,7 @@ def check_parity():
 
 def time_full_sizes():
     """Wall time from host arrays to host arrays; a first call also compiles CuPy's kernels."""
-    print("\n| Work | First call, seconds | Second call, seconds |\n|---|---|---|")
+    print("\n| Work | First call, seconds | Second call, seconds | Target |\n|---|---|---|---|")
     passed = True
     for case in all_cases(small=False):
         seconds = []
@@ -35,7 +35,7 @@ def time_full_sizes():
             seconds.append(time.perf_counter() - start)
         passed &= (finite := bool(np.isfinite(result).all()))
         name = case.name if finite else f"{case.name}: FAILED, not finite"
-        print(f"| {name} | {seconds[0]:.2f} | {seconds[1]:.2f} |", flush=True)
+        print(f"| {name} | {seconds[0]:.2f} | {seconds[1]:.2f} | {case.target or ''} |", flush=True)
     return passed
 
 

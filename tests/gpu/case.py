@@ -15,6 +15,8 @@ class Case:
     name: str
     run: Callable[[str], np.ndarray]
     tolerance: float = 1e-3
+    target: float | None = None
+    """Seconds on an H100, to be shown beside the timing."""
 
     def difference(self):
         """The largest difference between the devices, as a share of the largest value."""

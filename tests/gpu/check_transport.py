@@ -28,10 +28,11 @@ def cases(small):
                 )
                 yield Case(f"Barycenter, {kind}, {name}", run, 1e-6)
         return
-    for name, domain, n_maps in [
-        ("20 maps of 235,375 voxels (2 mm)", ellipsoid(235_375, 2.0), 20),
-        ("100 maps of 10,242 vertices", sphere(10_242), 100),
+    for name, domain, n_maps, target in [
+        ("20 maps of 235,375 voxels (2 mm)", ellipsoid(235_375, 2.0), 20, 3),
+        ("100 maps of 10,242 vertices", sphere(10_242), 100, 2),
     ]:
         signed = noisy_maps(domain, n_maps)
         for kind, maps in {"positive": np.maximum(signed, 0), "signed": signed}.items():
-            yield Case(f"Barycenter, {name}, {kind}", partial(barycenter, domain, maps, {}))
+            run = partial(barycenter, domain, maps, {})
+            yield Case(f"Barycenter, {name}, {kind}", run, target=target)

@@ -35,6 +35,15 @@ def test_without_a_gpu_auto_takes_the_cpu_and_cuda_says_why(monkeypatch, cupy, r
         resolve_device("cuda")
 
 
+@pytest.mark.parametrize(("limit", "expected"), [(0, 1030), (500, 300), (9000, 1030)])
+def test_free_memory_counts_the_pool_and_respects_its_limit(monkeypatch, limit, expected):
+    pool = SimpleNamespace(free_bytes=lambda: 30, used_bytes=lambda: 200, get_limit=lambda: limit)
+    cuda = SimpleNamespace(Device=lambda: SimpleNamespace(mem_info=(1000, 4000)))
+    cupy = SimpleNamespace(cuda=cuda, get_default_memory_pool=lambda: pool)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    assert free_bytes("cuda") == expected
+
+
 def test_unknown_device():
     with pytest.raises(ValueError, match="auto, cpu, cuda"):
         resolve_device("gpu")

@@ -26,6 +26,7 @@ SIGNS = (1, -1)
 SMALLEST_DEFAULT_BLUR = 3.0
 SHALLOWEST_CUT = 16
 """However short the reach, a kernel is cut only where it is below exp(-16)."""
+LARGEST_CONCURRENT_KERNEL = 2**31
 
 Maps = np.ndarray | Sequence[np.ndarray]
 
@@ -171,8 +172,9 @@ class Barycenter(Estimator):
         cost = make_cost(part, power, cap)
         settings = {"tol": self.tol, "max_iter": self.max_iter, "device": device}
         task = partial(_solve_sign, maps, self.threshold, problem=problem, cost=cost, **settings)
-        # Each solve sizes its batches to the whole GPU, so there they take turns.
-        return list((mapper if device == "cpu" else map)(task, list(product(weightings, SIGNS))))
+        # Each solve holds a kernel of its own, and sizes its batches to the whole GPU.
+        in_turn = device != "cpu" or cost.kernel_bytes > LARGEST_CONCURRENT_KERNEL
+        return list((map if in_turn else mapper)(task, list(product(weightings, SIGNS))))
 
     def _record_convergence(self, solutions: list[Solution]) -> None:
         self.n_iter_ = max(solution.n_iter for solution in solutions)

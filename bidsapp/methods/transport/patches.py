@@ -20,7 +20,7 @@ from bidsapp.numerics.geometry import Grid, Mesh
 
 PATCH = 48
 PATCHES_PER_PRODUCT = 32
-MAX_PAIRS = 1e9
+MAX_PAIRS = 5e8
 
 Neighbours = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From some columns to the columns that they reach, and the distances between the two."""

@@ -138,10 +138,12 @@ class Kantorovich(Balanced):
         # That is an equation in sinh c, solved in logarithms as the terms can be very small.
         xp = array_namespace(masses)
         excess = masses - 1
-        log_ratio = xp.log(xp.abs(excess) / 2 + TINY)
+        size = xp.abs(excess) + TINY
+        log_ratio = xp.log(size / 2)
         log_ratio += (self.depth - log_total_u - log_total_v) / 2
         log_root = xp.logaddexp(2 * log_ratio, xp.zeros_like(log_ratio)) / 2
-        arcsinh = xp.sign(excess) * xp.logaddexp(log_ratio, log_root)
+        # Not xp.sign: for CuPy it assigns through a mask, which waits for the device.
+        arcsinh = excess / size * xp.logaddexp(log_ratio, log_root)
         return arcsinh + (log_total_v - log_total_u) / 2
 
 

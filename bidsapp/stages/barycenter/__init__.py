@@ -98,6 +98,9 @@ STAGES = (
             "contrast-NAME_stat-effect_desc-mean_statmap.nii.gz": "The plain mean.",
             "contrast-NAME_stat-effect_desc-smoothedMean_statmap.nii.gz": "The smoothed mean.",
             "contrast-NAME_stat-t_desc-oneSample_statmap.nii.gz": "The one-sample t, uncorrected.",
+            "contrast-NAME_stat-dof_desc-oneSample_statmap.nii.gz": (
+                "Its degrees of freedom, if some subjects do not cover the whole group mask."
+            ),
             "contrast-NAME_desc-barycenter_scores.tsv": (
                 "Extremes, roughness and split-half agreement of each of these maps."
             ),

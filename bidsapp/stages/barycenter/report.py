@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bidsapp.io.results import Results
 from bidsapp.report.blocks import Block, Figure, Heading, Table, Text, Viewer
@@ -28,17 +29,23 @@ SHOWN_SHARE_OF_PEAK = 0.25
 
 
 def report(results: Results) -> Iterator[Block]:
+    tables = {
+        written.entities["contrast"]: written.table()
+        for written in results.find("scores", desc="barycenter")
+    }
+    if not tables:
+        return
     yield Text(
-        "The barycenter is descriptive: it shows the typical focus, and tests nothing. It draws "
-        "noise together as well as signal, so read it beside the t map and its split-half "
-        "agreement."
+        "The barycenter is descriptive: it shows the typical focus, and tests nothing. "
+        + _agreement(pd.concat(tables.values()))
     )
-    for scores in results.find("scores", desc="barycenter"):
-        contrast = scores.entities["contrast"]
+    yield Text("It draws noise together as well as signal: trust a focus that the t map shows too.")
+    for contrast, scores in tables.items():
         yield Heading(contrast)
+        yield _convergence(results.one("statmap", contrast=contrast, desc="barycenter").metadata)
         yield from _figures(results, contrast)
         yield Table(
-            scores.table().replace({"map": NAMES}).rename(columns=SCORES),
+            scores.replace({"map": NAMES}).rename(columns=SCORES),
             "Sharpness is the norm of the differences between neighbours over the norm of the "
             "map; noise raises it too. Agreement is the correlation between the maps of two "
             "random halves of the group, and needs four subjects.",
@@ -48,6 +55,26 @@ def report(results: Results) -> Iterator[Block]:
             peaks.rename(columns=NAMES | {axis: f"{axis} (mm)" for axis in "xyz"}),
             "The barycenter's highest peaks, and each map's extreme within 10 mm of them.",
         )
+
+
+def _agreement(scores: pd.DataFrame) -> str:
+    """Over all contrasts, beside the mean's."""
+    spans = scores.groupby("map")["split_half"].agg(["min", "max"]).loc[["barycenter", "mean"]]
+    if spans.isna().any(axis=None):
+        return "Its agreement between two halves of the group was not measured."
+    ours, plain = (" to ".join(dict.fromkeys(f"{r:.2f}" for r in row)) for row in spans.to_numpy())
+    return f"Between two halves of the group it correlates {ours}, and the mean {plain}."
+
+
+def _convergence(metadata: dict[str, Any]) -> Text:
+    converged = metadata["Converged"]
+    return Text(
+        f"The solver {'converged' if converged else 'had not converged'} after "
+        f"{metadata['Iterations']} iterations at a blur of {metadata['Blur']:.3g} mm, with "
+        f"{metadata['MarginalError']:.2%} of the mass misplaced."
+        + ("" if converged else " Raise --barycenter-max-iter or --barycenter-blur."),
+        warning=not converged,
+    )
 
 
 def _figures(results: Results, contrast: str) -> Iterator[Block]:

@@ -65,9 +65,11 @@ def _average(
         random_state=job.seed,
         mapper=job.mapper(f"Transporting {contrast}"),
     )
-    if not model.barycenter_.any():
+    if options.threshold and not model.barycenter_.any():
         yield Note(f"No effect of {contrast} is above --barycenter-threshold.", warning=True)
     subjects = [label for label, weight in zip(maps.subjects, weights, strict=True) if weight]
+    freedom = np.maximum(maps.covered[weights > 0].sum(axis=0) - 1, 0)
+    uniform = not np.ptp(freedom)
     details: dict[str, dict[str, Any]] = {
         "barycenter": {
             "Blur": model.blur_,
@@ -76,11 +78,17 @@ def _average(
             "Converged": model.converged_,
             "Device": job.device,
         },
-        "t": {"Units": "t", "DegreesOfFreedom": len(subjects) - 1},
+        "t": {"Units": "t"} | ({"DegreesOfFreedom": int(freedom[0])} if uniform else {}),
     }
     for name, values in comparison.maps.items():
         metadata = {"Units": maps.units, "Subjects": subjects} | details.get(name, {})
         yield Map({"contrast": contrast, **MAP_ENTITIES[name]}, values, maps.domain, metadata)
+    if not uniform:
+        yield Map({"contrast": contrast, **MAP_ENTITIES["t"], "stat": "dof"}, freedom, maps.domain)
+        yield Note(
+            f"{contrast}: where a subject has no data, the averages take the other subjects' mean "
+            "in its place, and the t map leaves the subject out."
+        )
     entities = {"contrast": contrast, "desc": "barycenter"}
     yield Table(entities, comparison.scores.reset_index(), "scores")
     yield Table(entities, comparison.peaks(), "peaks")

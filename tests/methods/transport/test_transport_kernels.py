@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 from scipy.special import logsumexp
 
-from bidsapp.methods.transport import patches
+from bidsapp.methods.transport import grid, patches
 from bidsapp.methods.transport.barycenter import make_cost
 from bidsapp.methods.transport.grid import GridCost, gaussian_mixture
 from bidsapp.numerics.device import to_device, to_host
@@ -19,8 +19,8 @@ def holed_grid(shear):
     affine = np.eye(4)
     axes = [[2, shear, 0], [0, -3, 0], [0, 0, 4.5]]
     affine[:3, :3] = Rotation.from_rotvec([0.3, 0.2, 0.1]).as_matrix() @ axes
-    grid = Grid(np.pad(np.random.default_rng(0).random((7, 5, 4)) < 0.8, 1), affine)
-    return grid, cdist(grid.coordinates, grid.coordinates)
+    part = Grid(np.pad(np.random.default_rng(0).random((7, 5, 4)) < 0.8, 1), affine)
+    return part, cdist(part.coordinates, part.coordinates)
 
 
 def holed_mesh():
@@ -44,6 +44,21 @@ def test_kernels_equal_the_dense_matrix(device, monkeypatch, kind, power):
     np.testing.assert_allclose(found, expected, atol=tolerance)
     found = to_host(kernel.apply(to_device(np.eye(part.size), device)))
     np.testing.assert_allclose(found, np.exp(log_matrix), rtol=tolerance)
+
+
+@pytest.mark.parametrize(("power", "cap"), [(2, 1.0), (2, 50.0), (2, 1e4), (1, 9.0)])
+@pytest.mark.parametrize("shape", [(9, 7, 6), (40, 3, 30), (1, 12, 1), (5, 1, 2)])
+def test_banded_loops_equal_the_matrix_products(monkeypatch, shape, power, cap):
+    rng = np.random.default_rng(0)
+    mask = rng.random(shape) < 0.7
+    mask[2:3], mask[1:2, :2] = False, False
+    cost = GridCost(Grid(mask, np.diag([2, 3, 1.5, 1])), power, cap)
+    rows = np.exp(20 * rng.normal(size=(3, mask.sum())))
+    expected = cost.kernel(4.0, "cpu").apply(rows)
+    monkeypatch.setattr(grid, "CACHED_VOXELS", 0)
+    banded = cost.kernel(4.0, "cpu")
+    assert isinstance(banded, grid.BandedKernel)
+    np.testing.assert_allclose(banded.apply(rows), expected, rtol=1e-10)
 
 
 def test_a_mesh_kernel_holds_exactly_the_pairs_below_the_cap():
