@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import nibabel as nib
 import numpy as np
 
-from bidsapp.methods.alignment import zscore
+from bidsapp.methods.alignment import match_segments, zscore
 
 
 def shared_courses(n_volumes, n_components, rng):
@@ -55,3 +55,11 @@ def sherlock(folder):
         volumes = [nib.load(path).get_fdata(dtype=np.float32) for path in paths]
         runs.append([zscore(each[np.ptp(each, axis=3) > 0].T.copy()) for each in volumes])
     return runs
+
+
+def brainiak_matching(train, test, n_components=50):
+    """Each subject's held-out accuracy under BrainIAK's probabilistic model."""
+    from brainiak.funcalign.srm import SRM
+
+    model = SRM(features=n_components).fit([each.T for each in train])
+    return match_segments([each.T for each in model.transform([each.T for each in test])])

@@ -11,7 +11,7 @@ from bidsapp.methods.alignment.evaluation import score_added, score_alignment, s
 from bidsapp.methods.alignment.groups import SMALLEST_GROUP, classify_groups
 from bidsapp.methods.alignment.halves import too_short
 from bidsapp.methods.alignment.kernel import KernelSharedResponseModel
-from bidsapp.methods.alignment.matching import chance_level, match_segments
+from bidsapp.methods.alignment.matching import match_segments
 from bidsapp.methods.alignment.model import SharedResponseModel
 from bidsapp.methods.alignment.robust import RobustSharedResponseModel
 from bidsapp.methods.alignment.searchlight import SearchlightSharedResponse
@@ -31,7 +31,6 @@ __all__ = [
     "SemiSupervisedSharedResponseModel",
     "SharedResponseModel",
     "Space",
-    "chance_level",
     "classify_groups",
     "match_conditions",
     "match_segments",

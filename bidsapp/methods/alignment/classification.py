@@ -10,13 +10,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.svm import NuSVC
+from sklearn.utils.class_weight import compute_sample_weight
 
 from bidsapp.methods.alignment.semisupervised import Labelled, SemiSupervisedSharedResponseModel
 from bidsapp.methods.alignment.series import MIN_BLOCK_WIDTH, LazySeries, as_subjects, zscore
 from bidsapp.methods.alignment.space import Aligner
 from bidsapp.numerics.fanout import Mapper, RandomState, chunks
 
-NU = 0.5
+NU_STEPS = (0.5, 0.7, 0.9)
+LARGEST_DUAL_COEFFICIENT = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +107,8 @@ def predict_between_subjects(
 ) -> list[np.ndarray]:
     """Each subject's labels, as a linear ν-SVM trained on all the others predicts them.
 
+    ν is 0.5, or more where the training classes overlap too much for that.
+
     Parameters
     ----------
     samples : sequence of array-like of shape (n_samples, n_features)
@@ -179,11 +183,17 @@ def _predict_subject(
     kernel: np.ndarray, labels: np.ndarray, owners: np.ndarray, subject: int
 ) -> np.ndarray:
     train, test = np.flatnonzero(owners != subject), np.flatnonzero(owners == subject)
-    counts = np.unique(labels[train], return_counts=True)[1]
-    if len(counts) < 2:
+    if len(np.unique(labels[train])) < 2:
         raise ValueError("Classification needs two conditions or more in the training subjects.")
-    # Unequal classes make a large ν infeasible.
-    nu = NU * 2 * counts.min() / (counts.min() + counts.max())
-    classifier = NuSVC(nu=nu, kernel="precomputed", class_weight="balanced")
-    classifier.fit(kernel[np.ix_(train, train)], labels[train])
+    # Sample weights balance the classes, and keep every ν feasible.
+    data = kernel[np.ix_(train, train)], labels[train]
+    weights = compute_sample_weight("balanced", labels[train])
+    for nu in NU_STEPS:
+        classifier = NuSVC(nu=nu, kernel="precomputed").fit(*data, sample_weight=weights)
+        # Classes that overlap by more than ν leave no margin, and the direction is then rounding.
+        if (
+            np.max(abs(classifier.dual_coef_) / weights[classifier.support_])
+            < LARGEST_DUAL_COEFFICIENT
+        ):
+            break
     return classifier.predict(kernel[np.ix_(test, train)])

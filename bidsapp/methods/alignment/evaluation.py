@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from bidsapp.methods.alignment.forms import Form, Reduced, check_form, checked_forms
-from bidsapp.methods.alignment.halves import Fold, Halves, halve, halve_series
+from bidsapp.methods.alignment.halves import Fold, Halves, checked_halves, halve_series
 from bidsapp.methods.alignment.kernel import KernelSharedResponseModel
 from bidsapp.methods.alignment.matching import Products, match_against
 from bidsapp.methods.alignment.model import SharedResponseModel
@@ -20,6 +20,18 @@ from bidsapp.numerics.fanout import Mapper
 from bidsapp.numerics.splits import group_folds
 
 SUBJECT_FOLDS = 8
+
+
+class Matched(NamedTuple):
+    """A subject's accuracy in one half at each circular shift, and its chance level."""
+
+    by_shift: np.ndarray
+    chance: float
+
+    @classmethod
+    def of(cls, own: np.ndarray, reference: np.ndarray, window: int) -> "Matched":
+        products = Products.of(own, reference)
+        return cls(products.accuracy_by_shift(window), products.chance(window))
 
 
 def score_alignment(
@@ -52,10 +64,11 @@ def score_alignment(
     DataFrame
         A row for each subject: ``matching_accuracy``; its ``p_value`` against circular shifts
         of the others' response; ``new_subject_accuracy``, where the subject is added to a space
-        fitted without them (NaN with two subjects); and ``chance``.
+        fitted without them (NaN with two subjects); and ``chance``, the accuracy against the
+        others' response, shifted in time and flipped in sign.
     """
     halves = halve_series(series, run_lengths, window)
-    chance, subjects = halves.chance(window), as_subjects(series, halves.segments)
+    subjects = as_subjects(series, halves.segments)
     prepare: Callable[[Fold], Projections]
     if isinstance(model, SharedResponseModel | KernelSharedResponseModel):
         recipe = model.recipe()
@@ -63,13 +76,13 @@ def score_alignment(
         prepare = partial(_from_forms, forms, recipe, mapper)
     else:
         prepare = partial(_from_refits, model, subjects, per_subject, mapper)
-    by_shift, as_new = [], []
+    matched, as_new = [], []
     for fold in halves.folds:
         together, apart = prepare(fold)
-        by_shift.append(_match_shifts(together, window, mapper))
+        matched.append(_match_shifts(together, window, mapper))
         as_new.append(_match_new(apart, len(subjects), window))
-    scores = _with_p_values(_mean_by_shift(by_shift))
-    return scores.assign(new_subject_accuracy=np.mean(as_new, axis=0), chance=chance)
+    scores = _score_table(zip(*matched, strict=True))
+    return scores.assign(new_subject_accuracy=np.mean(as_new, axis=0))
 
 
 def score_anatomy(
@@ -81,7 +94,6 @@ def score_anatomy(
 ) -> np.ndarray:
     """Each subject's accuracy on the same halves with no alignment, for the same voxels in all."""
     halves = halve_series(series, run_lengths, window)
-    halves.chance(window)
     subjects = as_subjects(series, halves.segments)
     total = np.zeros(subjects[0].open().series.shape, np.float32)
     for subject in subjects:
@@ -103,12 +115,9 @@ def score_added(
     hold. The columns are ``matching_accuracy``, ``p_value`` and ``chance``.
     """
     space = model.space_
-    halves = halve(run_lengths or [len(space.response)], window)
-    chance, subjects = halves.chance(window), as_subjects(series, halves.segments)
-    by_shift = np.array(
-        list(mapper(partial(_join, model.reducer(), space, halves, window), subjects))
-    )
-    return _with_p_values(by_shift).assign(chance=chance)
+    halves = checked_halves([len(space.response)] if run_lengths is None else run_lengths, window)
+    join = partial(_join, model.reducer(), space, halves, window)
+    return _score_table(mapper(join, as_subjects(series, halves.segments)))
 
 
 def _join(
@@ -117,26 +126,27 @@ def _join(
     halves: Halves,
     window: int,
     subject: Subject,
-) -> np.ndarray:
-    reduced, by_shift = reduce(subject), []
+) -> list[Matched]:
+    reduced, matched = reduce(subject), []
     check_form(reduced, subject.number, len(space.response))
     for train, test in halves.folds:
         form, held = reduced.form.split(train, test)
         response, reference = (x[train] - x[train].mean(axis=0) for x in space[:2])
         own = held @ space._replace(response=response, reference=reference).weights(form)
-        products = Products.of(zscore(own), zscore(space.reference[test] @ space.balance))
-        by_shift.append(products.accuracy_by_shift(window))
-    return _mean_by_shift(by_shift)
+        others = space.reference[test] @ space.balance
+        matched.append(Matched.of(zscore(own), zscore(others), window))
+    return matched
 
 
-def _mean_by_shift(halves: Sequence[np.ndarray]) -> np.ndarray:
-    shifts = min(half.shape[-1] for half in halves)
-    return np.mean([half[..., :shifts] for half in halves], axis=0)
-
-
-def _with_p_values(by_shift: np.ndarray) -> pd.DataFrame:
-    p_values = np.mean(by_shift >= by_shift[:, :1] - 1e-12, axis=1)
-    return pd.DataFrame({"matching_accuracy": by_shift[:, 0], "p_value": p_values})
+def _score_table(subjects: Iterable[Sequence[Matched]]) -> pd.DataFrame:
+    """A row for each subject, from their two halves."""
+    rows = []
+    for halves in subjects:
+        shifts = min(len(half.by_shift) for half in halves)
+        accuracy = np.mean([half.by_shift[:shifts] for half in halves], axis=0)
+        p_value = np.mean(accuracy >= accuracy[0] - 1e-12)
+        rows.append((accuracy[0], p_value, np.mean([half.chance for half in halves])))
+    return pd.DataFrame(rows, columns=["matching_accuracy", "p_value", "chance"])
 
 
 class Projections(NamedTuple):
@@ -196,13 +206,13 @@ def _from_refits(
     return Projections(refit(range(len(subjects)), ()), apart)
 
 
-def _match_shifts(projected: np.ndarray, window: int, mapper: Mapper) -> np.ndarray:
+def _match_shifts(projected: np.ndarray, window: int, mapper: Mapper) -> list[Matched]:
     scores = zscore(projected)
-    return np.array(list(mapper(partial(_by_shift, scores.sum(axis=0), window), scores)))
+    return list(mapper(partial(_match_others, scores.sum(axis=0), window), scores))
 
 
-def _by_shift(total: np.ndarray, window: int, own: np.ndarray) -> np.ndarray:
-    return Products.of(own, total - own).accuracy_by_shift(window)
+def _match_others(total: np.ndarray, window: int, own: np.ndarray) -> Matched:
+    return Matched.of(own, total - own, window)
 
 
 def _match_new(apart: list[tuple[np.ndarray, np.ndarray]], count: int, window: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bidsapp.methods.alignment.matching import chance_level, shortest_series
+from bidsapp.methods.alignment.matching import count_windows, shortest_series
 from bidsapp.methods.alignment.series import as_subjects
 from bidsapp.numerics.ranges import Interval, check_range
 
@@ -27,19 +27,23 @@ class Halves(NamedTuple):
     segments: list[slice]
     folds: tuple[Fold, Fold]
 
-    def chance(self, window: int) -> float:
-        """The chance level; ``ValueError`` if a half is too short for the window."""
-        check_range("window", window, Interval(1, integer=True))
-        return float(np.mean([chance_level(t.stop - t.start, window) for _, t in self.folds]))
 
-
-def halve_series(series: Sequence[Any], run_lengths: Sequence[int] | None, gap: int) -> Halves:
+def halve_series(series: Sequence[Any], run_lengths: Sequence[int] | None, window: int) -> Halves:
     """The halves of several subjects' series, which are one run unless lengths are given."""
     if len(series) < 2:
         raise ValueError(f"Matching needs at least two subjects; got {len(series)}.")
     if run_lengths is None:
         run_lengths = [as_subjects(series)[0].open().n_volumes]
-    return halve(run_lengths, gap)
+    return checked_halves(run_lengths, window)
+
+
+def checked_halves(run_lengths: Sequence[int], window: int) -> Halves:
+    """The halves; ``ValueError`` if one is too short for the window."""
+    check_range("window", window, Interval(1, integer=True))
+    halves = halve(run_lengths, window)
+    for _, test in halves.folds:
+        count_windows(test.stop - test.start, window)
+    return halves
 
 
 def halve(run_lengths: Sequence[int], gap: int) -> Halves:

@@ -44,16 +44,27 @@ class Products:
 
     def accuracy_by_shift(self, window: int) -> np.ndarray:
         """The accuracy for every circular shift of the reference, from no shift on."""
-        scores = self.correlations(window)
-        count = len(scores)
-        # A window wins if it beats all that lie a whole window or more before it and after it.
-        wins = np.ones(scores.shape, bool)
-        before = np.maximum.accumulate(scores, axis=1)
-        wins[:, window:] = scores[:, window:] > before[:, :-window]
-        after = np.maximum.accumulate(scores[:, ::-1], axis=1)[:, ::-1]
-        wins[:, :-window] &= scores[:, :-window] > after[:, window:]
+        wins = _wins(self.correlations(window), window)
         own, winner = np.nonzero(wins)
-        return np.bincount((winner - own) % count, minlength=count) / count
+        return np.bincount((winner - own) % len(wins), minlength=len(wins)) / len(wins)
+
+    def chance(self, window: int) -> float:
+        """The mean accuracy over all shifts, with the sign of the reference flipped.
+
+        One over the number of candidates holds only for white series. In smooth ones the rivals
+        resemble each other, so that fewer count. The flip keeps true matches out of the estimate.
+        """
+        return float(_wins(-self.correlations(window), window).mean())
+
+
+def _wins(scores: np.ndarray, window: int) -> np.ndarray:
+    """Whether a window beats all in its row that lie a whole window or more from it."""
+    wins = np.ones(scores.shape, bool)
+    before = np.maximum.accumulate(scores, axis=1)
+    wins[:, window:] = scores[:, window:] > before[:, :-window]
+    after = np.maximum.accumulate(scores[:, ::-1], axis=1)[:, ::-1]
+    wins[:, :-window] &= scores[:, :-window] > after[:, window:]
+    return wins
 
 
 def shortest_series(window: int) -> int:
@@ -69,14 +80,6 @@ def count_windows(n_volumes: int, window: int) -> int:
             f"volumes or more; got {n_volumes}."
         )
     return n_volumes - window + 1
-
-
-def chance_level(n_volumes: int, window: int) -> float:
-    """One over the number of candidates, averaged over the windows."""
-    count = count_windows(n_volumes, window)
-    start = np.arange(count)
-    overlapping = np.minimum(start, window - 1) + np.minimum(start[::-1], window - 1)
-    return float(np.mean(1 / (count - overlapping)))
 
 
 def match_segments(projected: np.ndarray, window: int = 6) -> np.ndarray:

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from bidsapp.methods.alignment.halves import Fold, halve_series
-from bidsapp.methods.alignment.matching import match_segments
-from bidsapp.methods.alignment.series import Subject, as_subjects
+from bidsapp.methods.alignment.matching import Products, match_segments
+from bidsapp.methods.alignment.series import Subject, as_subjects, zscore
 from bidsapp.methods.alignment.solver import (
     Solution,
     StackGroup,
@@ -69,6 +69,7 @@ class SearchlightSharedResponse(Estimator):
         The mean over subjects and halves.
     subject_accuracy_ : ndarray of shape (n_subjects, n_locations)
     chance_ : float
+        The chance level, as in `score_alignment`, of a sample of the searchlights.
     """
 
     parameter_ranges: ClassVar = {
@@ -113,15 +114,16 @@ class SearchlightSharedResponse(Estimator):
         """
         self.check_parameters()
         halves, domain = halve_series(series, run_lengths, self.window), as_domain(self.mask)
-        self.chance_ = halves.chance(self.window)
         schedule = Schedule(self.n_components, self.n_iter, self.n_warm_iter, self.window)
         subjects = as_subjects(series, halves.segments)
         patches = list(cut_patches(domain, self.radius))
         tasks = zip(patches, spawn_seeds(self.random_state, len(patches)), strict=True)
         scores = mapper(partial(_score_patch, subjects, domain.size, halves.folds, schedule), tasks)
         self.subject_accuracy_ = np.zeros((len(subjects), domain.size), np.float32)
-        for patch, accuracy in zip(patches, scores, strict=True):
+        self.chance_ = 0.0
+        for patch, (accuracy, chance) in zip(patches, scores, strict=True):
             self.subject_accuracy_[:, patch.centres] = accuracy.T
+            self.chance_ += chance * len(patch.centres) / domain.size
         self.accuracy_ = self.subject_accuracy_.mean(axis=0)
         return self
 
@@ -187,21 +189,24 @@ def _score_patch(
     folds: Sequence[Fold],
     schedule: Schedule,
     task: tuple[Patch, int],
-) -> np.ndarray:
-    """The accuracy at each centre, for each subject."""
+) -> tuple[np.ndarray, float]:
+    """The accuracy at each centre for each subject, and the chance level at the last."""
     patch, seed = task
     columns = np.unique(np.concatenate(patch.neighbourhoods))
     rows = [np.searchsorted(columns, each) for each in patch.neighbourhoods]
     data = [each.open().expect(n_voxels=n_columns).read(columns)[0].T for each in subjects]
-    accuracy = np.zeros((len(rows), len(subjects)))
+    accuracy, chance = np.zeros((len(rows), len(subjects))), 0.0
     for fold in folds:
         train, test = (np.array([x[:, at] for x in data], order="C") for at in fold)
         train -= train.mean(axis=2, keepdims=True)
         fits = fit_searchlights(train, rows, schedule, seed)
         for row, around, (solution, maps) in zip(accuracy, rows, fits, strict=True):
             weights = maps @ balance(solution.response, BALANCE_FLOOR)
-            row += match_segments(test.take(around, axis=1).mT @ weights, schedule.window)
-    return accuracy / len(folds)
+            projected = test.take(around, axis=1).mT @ weights
+            row += match_segments(projected, schedule.window)
+        scores = zscore(projected)
+        chance += Products.of(scores[0], scores[1:].sum(axis=0)).chance(schedule.window)
+    return accuracy / len(folds), chance / len(folds)
 
 
 def fit_searchlights(

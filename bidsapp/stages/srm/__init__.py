@@ -114,7 +114,7 @@ def _methods_text(options: Options) -> str:
     by_time = options.align_by == "time"
     data = "Cleaned runs were z-scored" if by_time else "Trial responses were matched by condition"
     if options.model:
-        sentences = [f"{data}, and subjects were added to a saved {METHODS['probabilistic']}."]
+        sentences = [f"{data}, and subjects were added to a saved shared response model."]
     else:
         sentences = [f"{data} and aligned by a {METHODS[options.method]}."]
         if options.components:
@@ -124,8 +124,8 @@ def _methods_text(options: Options) -> str:
         if options.method not in VOXEL_METHODS and options.projection != "orthonormal":
             chosen = "or on orthonormal maps, " if options.projection == "auto" else ""
             sentences.append(
-                f"Series were projected by ridge regression on the other subjects' response, {chosen}"
-                "with settings chosen inside the training data."
+                f"Series were projected by ridge regression on the other subjects' response, "
+                f"{chosen}with settings chosen inside the training data."
             )
     if by_time:
         sentences.append(
@@ -171,7 +171,7 @@ STAGES = (
             "sub-LABEL_desc-srmProjected_response.tsv": "A run in the shared space.",
             "sub-LABEL_desc-srmDenoised_bold.nii.gz": "A cleaned run, on the subject's maps only.",
             "sub-LABEL_desc-srmShared_bold.nii.gz": "The shared response in a subject's anatomy.",
-            "sub-LABEL_desc-srmIndividual_bold.nii.gz": "A cleaned run without the shared response.",
+            "sub-LABEL_desc-srmIndividual_bold.nii.gz": "A cleaned run less the shared response.",
             "sub-LABEL_desc-srmTransfer_statmap.nii.gz": "Another subject's map in this anatomy.",
             "desc-srmDecoding_scores.tsv": "Between-subject classification of another task.",
             "desc-srmConditions_scores.tsv": (

@@ -113,7 +113,8 @@ def transfer_source(paths: tuple[Path, ...], subjects: list[str]) -> str:
     subject = parse_name(paths[0].name).entities.get("sub")
     if subject not in subjects:
         raise UsageError(
-            f"--srm-transfer: the name of {paths[0]} must hold the sub- label of an aligned subject."
+            f"--srm-transfer: the name of {paths[0]} must hold the sub- label of an aligned "
+            "subject."
         )
     return subject
 

@@ -21,7 +21,8 @@ COLUMNS |= {"participant_id": "Subject", "p_value": "p", "chance": "Chance", "tr
 CLASSIFIED = {
     "srmConditions": "Subjects were aligned by condition on half of their runs, and the trials of "
     "the other half were classified by a model of the other subjects.",
-    "srmDecoding": "The trials of task-{DecodedTask} were classified by a model of the other subjects.",
+    "srmDecoding": "The trials of task-{DecodedTask} were classified by a model of the other "
+    "subjects.",
 }
 SHOWN_COMPONENTS = 3
 
@@ -33,7 +34,8 @@ def report(results: Results) -> Iterator[Block]:
             scores.table(),
             "Segment matching",
             f"How often a subject's held-out segment of {window} volumes is most like the same "
-            "segment of the others. A new subject took no part in fitting the space.",
+            "segment of the others. A new subject took no part in fitting the space. "
+            "Chance is the accuracy against the others' response, shifted and flipped in sign.",
         )
     yield from _fit(results)
     for desc, caption in CLASSIFIED.items():
