@@ -65,7 +65,8 @@ def _unit(subject: str | None, inputs: list[Input], request: Request, catalogue:
             prefix = format_entities(entities)
             if subject is None:
                 job = checked_group(job, catalogue.subjects)
-            named.append(((natural_key(prefix), order), f"{prefix}_{stage.name}".lstrip("_"), job))
+            turn = (stage.runs_last, natural_key(prefix), order)
+            named.append((turn, f"{prefix}_{stage.name}".lstrip("_"), job))
     unit.jobs = {name: job for _, name, job in sorted(named, key=lambda entry: entry[0])}
     return unit
 

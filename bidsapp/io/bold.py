@@ -88,6 +88,7 @@ class BoldReader:
     mapper: Callable[[str], Mapper]
     task_model: bool
     with_events: bool
+    streamed: bool = False
 
     def read(self, inputs: Sequence[Input], common: bool) -> dict[str, Bold]:
         """Each subject's usable runs. All that can be checked is checked before any is read."""
@@ -171,7 +172,8 @@ class BoldReader:
         on_disk = 0
         for subject, sources in subjects.items():
             what = f"Pooling the {len(sources)} runs of sub-{subject}"
-            self.workspace.require_memory(sum(map(self._bytes, sources)), what)
+            if not self.streamed:
+                self.workspace.require_memory(sum(map(self._bytes, sources)), what)
             on_disk += sum(self._bytes(s) for s in sources if s.paths not in self.workspace.cache)
         self.workspace.require_disk(on_disk)
 

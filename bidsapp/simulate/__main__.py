@@ -23,6 +23,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--form", choices=FORMS, help="NIfTI, GIFTI or CIFTI files")
     parser.add_argument("--seed", type=int, metavar="N", help="the random seed")
     parser.add_argument("--stimuli", nargs="+", choices=STIMULI, help="tasks for encoding models")
+    parser.add_argument("--studies", type=int, metavar="N", help="further sets of contrast maps")
     parser.set_defaults(**vars(Study()))
     try:
         root = simulate_dataset(**vars(parser.parse_args(arguments)))

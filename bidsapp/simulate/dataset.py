@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bidsapp import __version__
-from bidsapp.simulate import stimuli
+from bidsapp.simulate import stimuli, studies
 from bidsapp.simulate.anatomy import Brain, make_brain
-from bidsapp.simulate.images import WRITERS, write_raw
+from bidsapp.simulate.images import WRITERS, write_effect, write_raw
 from bidsapp.simulate.noise import confounds_sidecar
 from bidsapp.simulate.signals import Run, draw_run
 from bidsapp.simulate.study import SLICE_TIMING, START_TIME, STIMULI, T_R, TASKS, Study
@@ -60,7 +60,29 @@ def simulate_dataset(folder: str | PathLike[str], **options: Any) -> Path:
             _write_run(root, Path(label, "func", name), task, run, brain, study.form)
     for task in dict.fromkeys(study.stimuli):
         _write_stimulus_task(root, task, study, brain)
+    if study.studies:
+        _write_studies(root, study, brain)
     return root
+
+
+def _write_studies(root: Path, study: Study, brain: Brain) -> None:
+    networks, rows = studies.term_networks(brain), []
+    np.savez(root / TRUTH / "terms.npz", terms=list(studies.TERMS), networks=networks)
+    for number in range(1, study.studies + 1):
+        rng, task = study.generator(0, 4, number), f"study{number}"
+        contrasts, folder = studies.draw_contrasts(rng), root / "derivatives" / task
+        rows += [(task, name, ", ".join(terms)) for name, terms in contrasts.items()]
+        size = study.n_subjects * (studies.LARGE if number == 1 else 1)
+        for index, maps in enumerate(studies.draw_maps(contrasts, size, brain, rng), start=1):
+            stem = folder / f"sub-{index:02}" / "func" / f"sub-{index:02}_task-{task}"
+            stem.parent.mkdir(parents=True)
+            for name, values in zip(contrasts, maps, strict=True):
+                write_effect(stem, name, values, brain)
+        about = {"Name": task, "BIDSVersion": "1.10.0", "DatasetType": "derivative"}
+        made = {"GeneratedBy": [{"Name": "bidsapp.simulate", "Version": __version__}]}
+        write_json(folder / "dataset_description.json", about | made)
+    table = pd.DataFrame(rows, columns=["study", "contrast", "terms"])
+    write_table(root / "derivatives" / "terms.tsv", table)
 
 
 def _write_stimulus_task(root: Path, task: str, study: Study, brain: Brain) -> None:

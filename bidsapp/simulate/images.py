@@ -61,5 +61,15 @@ def write_cifti(stem: Path, bold: np.ndarray, brain: Brain) -> list[Path]:
     return [Path(f"{prefix}.json")]
 
 
+def write_effect(stem: Path, contrast: str, values: np.ndarray, brain: Brain) -> None:
+    """One contrast map, as another tool would leave it."""
+    extension = ".nii.gz" if brain.domain.brain_models is None else ".dscalar.nii"
+    name = f"space-{brain.space}_contrast-{contrast}_stat-effect_statmap"
+    for side, image in brain.domain.to_images(values).items():
+        image.to_filename(
+            f"{stem}_hemi-{side}_{name}.func.gii" if side else f"{stem}_{name}{extension}"
+        )
+
+
 # Each writes the images of a run, and returns the paths that their sidecars should have.
 WRITERS = {"volume": write_nifti, "surface": write_gifti, "cifti": write_cifti}

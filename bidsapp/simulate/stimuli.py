@@ -16,7 +16,7 @@ from bidsapp.simulate.noise import autoregressive
 from bidsapp.simulate.signals import NOISE_AUTOCORRELATION, Run, finish_run, hrf
 from bidsapp.simulate.study import START_TIME, T_R
 
-SIZE, FRAME_RATE, STEP = 96, 16, 0.25
+SIZE, FRAME_RATE, STEP, GRAIN = 96, 16, 0.25, 0.05
 # For each property of a stimulus: the cells along a side, and the cycles of its grating.
 PROPERTIES = {"luminance": (4, 0), "fine": (2, 16), "coarse": (2, 4)}
 AREAS = {"luminance": (0, -88, 4), "fine": (-38, -70, -8), "coarse": (38, -70, -8)}
@@ -49,9 +49,10 @@ def draw_tuning(brain: Brain) -> Tuning:
     return Tuning(parts, np.where(parts < 0, "", KINDS[parts]))
 
 
-def render(levels: np.ndarray, drift: float = 0.0) -> np.ndarray:
+def render(levels: np.ndarray, rng: np.random.Generator, drift: float = 0.0) -> np.ndarray:
     """Grey bytes: smooth luminance, under a fine and a coarse grating that drift by cycles."""
-    position, picture = np.arange(SIZE) / SIZE, np.full((SIZE, SIZE), 0.5)
+    # Without grain, the faintest leak of a grating into another octave would predict as well.
+    position, picture = np.arange(SIZE) / SIZE, rng.normal(0.5, GRAIN, (SIZE, SIZE))
     for name, (cells, cycles) in PROPERTIES.items():
         grid = levels[name == KINDS].reshape(cells, cells)
         field = _upsampling(cells) @ grid @ _upsampling(cells).T
@@ -71,11 +72,11 @@ def write_pictures(root: Path, number: int, seconds: float, rng: np.random.Gener
     for index, onset in enumerate(onsets, 1):
         levels[int(onset / STEP) : int((onset + 1) / STEP)] = own = rng.random(len(KINDS))
         names.append(f"pictures/run{number}_{index:03}.png")
-        _save(root / "stimuli" / names[-1], render(own))
+        _save(root / "stimuli" / names[-1], render(own, rng))
     for name in ("fine", "coarse") if number == 1 else ():
         for index in range(N_NEW):
             own = (rng.random(len(KINDS)) + (name == KINDS) + 0.5 * (KINDS == "luminance")) / 2
-            _save(root / "sourcedata" / "new-pictures" / name / f"{index}.png", render(own))
+            _save(root / "sourcedata" / "new-pictures" / name / f"{index}.png", render(own, rng))
     events = {"onset": onsets, "duration": 1.0, "trial_type": "picture", "stim_file": names}
     return Shown(levels, pd.DataFrame(events))
 
@@ -91,7 +92,8 @@ def write_clips(root: Path, number: int, seconds: float, rng: np.random.Generato
         for step in levels:
             # At 4 Hz, every step of a quarter of a second starts in the same phase.
             for drift in np.arange(0, 1, 1 / (STEP * FRAME_RATE)):
-                film.mux(stream.encode(av.VideoFrame.from_ndarray(render(step, drift), "gray")))
+                frame = av.VideoFrame.from_ndarray(render(step, rng, drift), "gray")
+                film.mux(stream.encode(frame))
         film.mux(stream.encode())
     events = {"onset": [0.0], "duration": [seconds], "trial_type": "clip", "stim_file": name}
     return Shown(levels, pd.DataFrame(events))

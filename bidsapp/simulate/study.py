@@ -38,6 +38,9 @@ class Study:
         The same seed gives the same files.
     stimuli : tuple of {"pictures", "clips", "sounds"}
         Further tasks of ``n_runs`` runs, with image files, film files or ``_stim`` recordings.
+    studies : int
+        Further datasets of contrast maps only, under ``derivatives``. The first has five times
+        ``n_subjects`` subjects. ``derivatives/terms.tsv`` lists each contrast's cognitive terms.
     """
 
     n_subjects: int = 8
@@ -48,15 +51,16 @@ class Study:
     form: str = "volume"
     seed: int = 0
     stimuli: tuple[str, ...] = ()
+    studies: int = 0
 
     def __post_init__(self) -> None:
         least = {"n_subjects": 1, "n_volumes": FEWEST_VOLUMES, "n_runs": 1, "seed": 0}
-        for name, bound in least.items():
+        for name, bound in (least | {"studies": 0}).items():
             if getattr(self, name) < bound:
                 raise ValueError(f"{name} must be at least {bound}, not {getattr(self, name)}.")
         if not 1 <= self.voxel_size <= 30:
             raise ValueError(f"voxel_size must be from 1 to 30 mm, not {self.voxel_size}.")
-        if not (self.tasks or self.stimuli) or not set(self.tasks) <= set(TASKS):
+        if not (self.tasks or self.stimuli or self.studies) or not set(self.tasks) <= set(TASKS):
             raise ValueError(f"tasks must be some of {TASKS}, not {self.tasks!r}.")
         if not set(self.stimuli) <= set(STIMULI):
             raise ValueError(f"stimuli must be some of {STIMULI}, not {self.stimuli!r}.")

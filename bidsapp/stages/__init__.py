@@ -14,6 +14,7 @@ _PACKAGES: tuple[str, ...] = (
     "srm",
     "ecdl",
     "covariance",
+    "atoms",
 )
 
 STAGES: tuple[Stage, ...] = tuple(

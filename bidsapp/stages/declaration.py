@@ -46,6 +46,8 @@ class Stage:
     """Whether it runs when ``--stages`` is not given."""
     across_tasks: bool = False
     """Whether one group job takes every task; ``Job.split_tasks`` then gives each in turn."""
+    runs_last: bool = False
+    """Whether it waits for the level's other jobs, because it reads what they write."""
     related_tasks: Callable[[Any], tuple[str, ...]] = lambda options: ()
     """Other tasks whose runs it reads through ``Job.related``, given the options."""
     other_files: Callable[[Job], Iterable[Path]] = lambda job: ()

@@ -154,10 +154,13 @@ class Job(Generic[Options]):
         (found,) = self.bolds(task_model=task_model).values()
         return found
 
-    def bolds(self, *, task_model: bool, common: bool = False) -> dict[str, Bold]:
+    def bolds(
+        self, *, task_model: bool, common: bool = False, streamed: bool = False
+    ) -> dict[str, Bold]:
         """Each subject's runs, on a domain of their own or a ``common`` one.
 
         The data stay on disk until they are used. A subject with no usable run is left out.
+        Runs that are ``streamed`` need memory for one at a time, not for all of a subject's.
         """
         if common:
             self._require_template()
@@ -168,6 +171,7 @@ class Job(Generic[Options]):
             self.mapper,
             task_model,
             with_events="events" in self.stage.uses,
+            streamed=streamed,
         )
         if not (found := reader.read(self.inputs, common)):
             raise Excluded("every run was excluded")

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from bidsapp.methods.atoms.online import OnlineFactorisation, sparse_atom
-from bidsapp.methods.atoms.runs import Runs, Stream
+from bidsapp.methods.atoms.runs import Runs, Stream, TooFewDimensions
 from bidsapp.methods.atoms.start import localised, principal_maps
 from bidsapp.methods.base import Estimator
 from bidsapp.numerics.fanout import RandomState
@@ -125,7 +125,7 @@ class OnlineDictionary(Estimator):
 
         maps = principal_maps(blocks(), self.n_components)
         if len(maps) < self.n_components:
-            raise ValueError(
+            raise TooFewDimensions(
                 f"The runs span only {len(maps)} dimensions, too few for {self.n_components} "
                 "atoms. Ask for fewer atoms, or give more volumes."
             )

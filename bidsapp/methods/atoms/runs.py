@@ -12,6 +12,10 @@ from bidsapp.numerics.jit import kernel
 Runs = Sequence[ArrayLike] | np.ndarray
 
 
+class TooFewDimensions(ValueError):
+    """The runs vary in fewer ways than there are atoms to learn."""
+
+
 class Stream:
     """Checks each run as it is first needed. A single array (volumes, voxels) is one run."""
 
