@@ -25,6 +25,11 @@ def relmat(
     return Table(entities, pd.DataFrame(full, columns=names), "relmat", metadata)
 
 
+def grouping(regions: pd.DataFrame) -> str:
+    """The column that groups regions: the atlas's networks, or else the communities found."""
+    return "network" if "network" in regions and regions["network"].notna().any() else "community"
+
+
 def read_relmat(path: Path, names: pd.Series) -> np.ndarray:
     """The rows and columns of the named regions, in that order. They must all be there."""
     frame = read_numbers(path).drop(columns="", errors="ignore")

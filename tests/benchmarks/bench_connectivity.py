@@ -98,7 +98,7 @@ def group_sparse_cv(subjects):
 
 def tangent(subjects):
     ours, vectors = timed(
-        lambda: TangentEmbedding().fit_transform(Separately().transform(subjects))
+        lambda: TangentEmbedding().fit_transform(Separately().fit_transform(subjects))
     )
     peer = connectome.ConnectivityMeasure(kind="tangent")
     theirs, expected = timed(lambda: peer.fit_transform(subjects))

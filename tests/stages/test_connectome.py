@@ -6,6 +6,7 @@ import pytest
 from sklearn.covariance import ledoit_wolf
 
 from bidsapp.cli.main import main
+from bidsapp.simulate import simulate_dataset
 from tests.methods.connectivity.planted import draw, ring_precision, support, zscore
 
 NAMES = [f"r{index}" for index in range(8)]
@@ -76,6 +77,23 @@ def test_images_give_series_and_matrices(study):
     series = pd.read_csv(next(study.out.rglob("*stat-mean_timeseries.tsv")), sep="\t").to_numpy()
     found = matrix(study, "meas-correlation_desc-ledoitWolf")[0]
     assert np.allclose(found, ledoit_wolf(zscore(series))[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("form", ["volume", "surface", "cifti"])
+def test_both_levels_find_the_planted_networks_in_every_format(tmp_path, form):
+    root = simulate_dataset(
+        tmp_path / "in", n_subjects=2, voxel_size=8, n_volumes=80, tasks=["rest"], form=form
+    )
+    for level, stage in (("participant", "connectome"), ("group", "covariance")):
+        flags = ["--stages", stage, "--confounds", "motion", "--nprocs", "1", "--no-reports"]
+        assert main([str(root), str(tmp_path / "out"), level, *flags]) == 0
+    networks = np.load(root / "sourcedata/truth/population.npz")["networks"]
+    within = (networks[:, None] == networks) & ~np.eye(300, dtype=bool)
+    paths = list((tmp_path / "out").rglob("sub-01*meas-correlation*.tsv"))
+    assert len(paths) == 2
+    for path in paths:
+        found = pd.read_csv(path, sep="\t").to_numpy()
+        assert np.nanmean(found[within]) > np.nanmean(found[networks[:, None] != networks]) + 0.1
 
 
 @pytest.mark.parametrize(

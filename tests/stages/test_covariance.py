@@ -55,8 +55,12 @@ def test_defaults_write_a_matrix_for_each_subject_and_find_the_cliques(study, su
     assert table["flat"].isna().all()
     communities = read(study, "*communities_regions")["community"]
     assert pd.factorize(communities)[0].tolist() == [0] * 4 + [1] * 4 + [-1]
-    scores = read(study, "*estimators_scores").set_index("estimator")["log_likelihood"]
-    assert scores["posce"] > scores["ledoit-wolf"]
+    halves = read(study, "*halves_scores").pivot(index="participant_id", columns="estimator")
+    scores = read(study, "*estimators_scores").set_index("estimator")
+    behind = halves["log_likelihood", scores.index[0]] - halves["log_likelihood", "ledoit-wolf"]
+    assert scores["behind_best"]["posce"] < scores["behind_best"]["ledoit-wolf"]
+    assert scores["behind_best"]["ledoit-wolf"] == pytest.approx(behind.mean(), abs=1e-6)
+    assert scores["standard_error"]["ledoit-wolf"] == pytest.approx(behind.sem(), abs=1e-6)
     information = read(study, "*information_networks").query("network_1 != network_2")
     assert information["information"][1::2].mean() > information["information"][::2].mean()
 
@@ -73,7 +77,28 @@ def test_a_target_is_predicted_and_its_edge_is_found(study, subjects):
     assert read(study, "*prediction_scores")["balanced_accuracy"].item() > 0.8
     predictions = read(study, "*prediction_subjects")
     assert predictions["participant_id"].tolist() == [f"sub-{index:02}" for index in range(1, 13)]
-    assert "patient − control" in (study.out / "group.html").read_text()
+    page = (study.out / "group.html").read_text()
+    assert "patient − control" in page
+    assert "Predicting group: balanced accuracy" in page
+    assert "from 59 permutations of the subjects" in page
+
+
+def test_each_estimator_predicts_and_workers_change_nothing(study, subjects):
+    flags = ["--target", "group", "--covariates", "age", "--covariance-permutations", 99]
+    flags += ["--covariance-method", "posce", "group-sparse", "pooled", "--covariance-folds", 2]
+    tables = []
+    for workers in (1, 2):
+        study.out = study.folder / f"out{workers}"
+        assert covariance(study, *flags, "--no-reports", "--nprocs", workers) == 0
+        tables.append({k: v for k, v in study.results().items() if k.endswith(".tsv")})
+    assert tables[0] == tables[1]
+    scores = read(study, "*prediction_scores").set_index("estimator")["fitted_to"]
+    assert scores.to_dict() == {"posce": "training subjects", "group-sparse": "all"}
+
+
+def test_the_pooled_graph_has_no_edges_to_test(study, subjects):
+    flags = ["--covariance-method", "pooled", "--covariance-edges", "tangent", "--target", "group"]
+    assert covariance(study, *flags, "--no-reports") == 64
 
 
 def test_every_estimator_is_written_and_compared(study, subjects):

@@ -24,7 +24,10 @@ class HeldOutScores(NamedTuple):
     density: np.ndarray
     """The share of pairs with a direct connection in that estimate."""
     identified: np.ndarray
-    """Whether, of everyone's estimates, the subject's own is best for its second half."""
+    """Whether, of everyone's estimates, the subject's own is most like its second half.
+
+    Likeness is the correlation over edges, once the group's mean is removed from both halves.
+    """
 
 
 def score_halves(
@@ -32,18 +35,29 @@ def score_halves(
 ) -> HeldOutScores:
     """Fit ``estimator`` to every subject's first half, and score it on the second halves."""
     estimates = estimator.fit_transform(LazyMap(partial(_half, False), subjects), mapper=mapper)
+    count = len(estimates)
     densities = np.array(list(map(measures.density, estimates)))
-    log_dets = np.array(list(map(spd.log_det, estimates)))
-    for estimate in estimates:
-        estimate[:] = spd.inverse(estimate)
-    precisions = estimates.reshape(len(estimates), -1)
-    scores = np.empty((len(subjects), len(subjects)))
-    for at in chunks(len(subjects), SUBJECTS_IN_FLIGHT):
-        samples = [pearson(_half(True, subjects[i])).ravel() for i in range(at.start, at.stop)]
-        scores[at] = -(np.array(samples) @ precisions.T + log_dets) / (2 * estimates.shape[1])
-    own = scores.diagonal().copy()
-    np.fill_diagonal(scores, -np.inf)
-    return HeldOutScores(own, densities, own > scores.max(axis=1) + 1e-12)
+    fingerprints = _fingerprints(estimates)
+    likelihoods, likeness = np.empty(count), np.empty((count, count))
+    for at in chunks(count, SUBJECTS_IN_FLIGHT):
+        samples = [pearson(_half(True, subjects[i])) for i in range(at.start, at.stop)]
+        likelihoods[at] = list(map(measures.log_likelihood, estimates[at], samples))
+        likeness[at] = measures.edges(np.array(samples)) @ fingerprints.T
+    likeness -= likeness.mean(axis=0)
+    own = likeness.diagonal().copy()
+    np.fill_diagonal(likeness, -np.inf)
+    return HeldOutScores(likelihoods, densities, own > likeness.max(axis=1))
+
+
+def _fingerprints(covariances: np.ndarray) -> np.ndarray:
+    """Each subject's departure from the mean correlations, centred and of unit length."""
+    prints = np.array([measures.edges(spd.unit_diagonal(matrix)) for matrix in covariances])
+    prints -= prints.mean(axis=0)
+    prints -= prints.mean(axis=1, keepdims=True)
+    lengths = np.sqrt(np.einsum("se,se->s", prints, prints))
+    # Where everyone has one graph, only rounding errors are left.
+    prints /= np.where(lengths > 1e-8, lengths, np.inf)[:, None]
+    return prints
 
 
 def _half(second: bool, subject: ArrayLike) -> np.ndarray:

@@ -5,6 +5,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.linalg import orth
 
+# Rounding must not break ties, which are common with two small groups.
+TIE = 1 - 1e-9
+
 
 def levels(target: ArrayLike) -> np.ndarray | None:
     """The sorted groups of a target that is text or takes two values; else ``None``."""
@@ -62,5 +65,5 @@ def permutation_p(exceedances: np.ndarray, n_permutations: int) -> np.ndarray:
 
 def familywise_p(statistics: np.ndarray, maxima: np.ndarray) -> np.ndarray:
     """How often a permutation's largest statistic reaches each observed one, ties included."""
-    below = np.searchsorted(np.sort(maxima), statistics * (1 - 1e-9))
+    below = np.searchsorted(np.sort(maxima), statistics * TIE)
     return permutation_p(len(maxima) - below, len(maxima))

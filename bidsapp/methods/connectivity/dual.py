@@ -90,9 +90,10 @@ class Iterate(NamedTuple):
 def ascend(problem: Problem, start: np.ndarray, dtype: type) -> Iterator[Iterate]:
     """Barzilai-Borwein steps under a non-monotone line search, until rounding stops them."""
     shape, size = start.shape, len(problem.penalty)
-    samples = problem.samples.reshape(shape[0], -1).astype(dtype, order="C")
-    dual = start.reshape(shape[0], -1).astype(dtype, order="C")
-    weights, penalty = problem.weights.astype(dtype), problem.penalty.ravel().astype(dtype)
+    samples: np.ndarray = problem.samples.reshape(shape[0], -1).astype(dtype, order="C")
+    dual: np.ndarray = start.reshape(shape[0], -1).astype(dtype, order="C")
+    weights: np.ndarray = problem.weights.astype(dtype)
+    penalty: np.ndarray = problem.penalty.ravel().astype(dtype)
     slack = ROUNDING * size * float(np.finfo(dual.dtype).eps)
     value, gradient = kernels.evaluate(samples, weights, dual)
     if value == -np.inf:

@@ -15,12 +15,15 @@ from bidsapp.numerics.significance import fdr_adjust
 
 EDGES_PER_TASK = 2048
 PERMUTATIONS_PER_BATCH = 256
+POOLED_PERMUTATIONS = 4 * PERMUTATIONS_PER_BATCH
 
 
 class EdgewiseTest(Estimator):
     """A linear model of every edge, tested by permuting its residuals on the covariates.
 
     This is the scheme of Freedman and Lane, with the maximum statistic for familywise control.
+    An edge's own permutations give p-values too coarse for a false discovery rate over thousands
+    of edges, so that rate comes from the permuted statistics of all edges together.
 
     Parameters
     ----------
@@ -54,7 +57,7 @@ class EdgewiseTest(Estimator):
         """Test subjects-by-edges values against a number or a group for each subject."""
         self.check_parameters()
         values = np.asarray(edges)
-        if values.ndim != 2 or not np.isfinite(values).all():
+        if values.ndim != 2 or not values.size or not np.isfinite(values).all():
             raise ValueError("edges must be finite, with subjects in rows and edges in columns.")
         count = len(values)
         nuisance = design.nuisance_basis(covariates, count)
@@ -65,17 +68,23 @@ class EdgewiseTest(Estimator):
         rng = np.random.default_rng(self.random_state)
         orders = rng.permuted(np.tile(np.arange(count), (self.n_permutations, 1)), axis=1)
         pieces = [values[:, at] for at in chunks(values.shape[1], EDGES_PER_TASK)]
-        results = mapper(partial(_permute_edges, tested, nuisance, orders), pieces)
-        shares, exceedances, maxima = zip(*results, strict=True)
-
-        signed = np.concatenate(shares)
+        signed = np.concatenate([_observed(tested, _residuals(one, nuisance)) for one in pieces])
         explained = np.minimum(np.abs(signed), 1 - 1e-15)
+        ranked = np.sort(explained)
+        exceedances, maxima = [], np.zeros(len(orders))
+        pooled = len(ranked) - np.searchsorted(ranked, ranked * design.TIE)
+        permute = partial(_permute_edges, tested, nuisance, orders, ranked)
+        for own, of_any, largest in mapper(permute, pieces):
+            exceedances.append(own)
+            pooled, maxima = pooled + of_any, np.maximum(maxima, largest)
+
         f = explained / (1 - explained) * dof / tested.shape[1]
         self.statistic_name_ = "t" if tested.shape[1] == 1 else "F"
         self.statistics_ = np.sign(signed) * np.sqrt(f) if tested.shape[1] == 1 else f
         self.pvalues_ = design.permutation_p(np.concatenate(exceedances), self.n_permutations)
-        self.fdr_pvalues_ = fdr_adjust(self.pvalues_)
-        self.corrected_pvalues_ = design.familywise_p(explained, np.max(maxima, axis=0))
+        pooled_p = pooled / (len(ranked) * (min(len(orders), POOLED_PERMUTATIONS) + 1))
+        self.fdr_pvalues_ = fdr_adjust(pooled_p[np.searchsorted(ranked, explained)])
+        self.corrected_pvalues_ = design.familywise_p(explained, maxima)
         return self
 
 
@@ -90,25 +99,42 @@ def _tested_basis(target: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
     return basis * np.copysign(1, residuals[:, 0] @ basis)
 
 
-def _permute_edges(
-    tested: np.ndarray, nuisance: np.ndarray, orders: np.ndarray, values: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Signed partial R² of each edge, how often permutations reach it, and their maxima."""
+def _residuals(values: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
+    """What the covariates leave of each edge, at unit length."""
     residuals = design.residualize(values.astype(np.float64), nuisance)
     norms = np.linalg.norm(residuals, axis=0)
     # An edge that is the same in everyone has only rounding errors left, and no effect.
-    residuals /= np.where(norms > 1e-10 * np.linalg.norm(values, axis=0), norms, np.inf)
+    return residuals / np.where(norms > 1e-10 * np.linalg.norm(values, axis=0), norms, np.inf)
+
+
+def _observed(tested: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """The partial R² of each edge, with the sign of the effect."""
     loadings = tested.T @ residuals
-    observed = np.sum(loadings**2, axis=0)
-    exceedances, maxima = np.zeros(len(observed), int), np.empty(len(orders))
+    return np.copysign(np.sum(loadings**2, axis=0), loadings[0])
+
+
+def _permute_edges(
+    tested: np.ndarray,
+    nuisance: np.ndarray,
+    orders: np.ndarray,
+    ranked: np.ndarray,
+    values: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How often permuted edges reach their own R², how often each ``ranked`` one, and maxima."""
+    residuals = _residuals(values, nuisance)
+    observed = np.abs(_observed(tested, residuals))
+    own, pooled = np.zeros(len(observed), int), np.zeros(len(ranked), int)
+    maxima = np.empty(len(orders))
     for at in chunks(len(orders), PERMUTATIONS_PER_BATCH):
         shares = _explained(tested, orders[at], residuals)
         # Permuted residuals are still centred, so only covariates can explain any of them.
         if nuisance.shape[1] > 1:
             shares /= np.maximum(1 - _explained(nuisance, orders[at], residuals), 1e-15)
-        exceedances += np.count_nonzero(shares >= observed * (1 - 1e-9), axis=0)
+        own += np.count_nonzero(shares >= observed * design.TIE, axis=0)
         maxima[at] = shares.max(axis=1)
-    return np.copysign(observed, loadings[0]), exceedances, maxima
+        if at.start < POOLED_PERMUTATIONS:
+            pooled += shares.size - np.searchsorted(np.sort(shares, axis=None), ranked * design.TIE)
+    return own, pooled, maxima
 
 
 def _explained(basis: np.ndarray, orders: np.ndarray, residuals: np.ndarray) -> np.ndarray:

@@ -4,9 +4,10 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from bidsapp.methods.connectivity.dual import Problem, solve
-from bidsapp.methods.connectivity.group import GroupEstimator, Subjects, tuning_subjects
+from bidsapp.methods.connectivity.group import GroupEstimator, Inductive, Subjects, tuning_subjects
 from bidsapp.methods.connectivity.measures import rescale
 from bidsapp.methods.connectivity.penalty import (
     N_FOLDS,
@@ -76,7 +77,11 @@ class SparseGroupEstimator(GroupEstimator):
     ) -> np.ndarray:
         """Fit, and return covariances in the units of each subject's series, subjects first."""
         self.fit(subjects, mapper=mapper)
-        return np.array(list(map(rescale, map(spd.inverse, self.precisions_), self.scales_)))
+        return _covariances(self.precisions_, self.scales_)
+
+
+def _covariances(precisions: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    return np.array(list(map(rescale, map(spd.inverse, precisions), scales)))
 
 
 class GroupSparseCovariance(SparseGroupEstimator):
@@ -120,24 +125,35 @@ class PooledGraph(SparseGroupEstimator):
         self.precisions_ = np.broadcast_to(self.precision_, (len(series), *pattern.shape))
 
 
-class IndividualLasso(SparseGroupEstimator):
+class IndividualLasso(SparseGroupEstimator, Inductive):
     """A graphical lasso for each subject at one penalty, so that densities can be compared.
 
     The penalty is the median of a few subjects' cross-validated ones. See
-    `SparseGroupEstimator` for parameters and attributes.
+    `SparseGroupEstimator` for parameters and attributes; ``penalty_`` holds that of each edge.
     """
 
     def _fit_series(self, series: list[np.ndarray], mapper: Mapper) -> None:
-        pattern = uniform_pattern(series[0].shape[1])
-        self.alpha_ = self.alpha or _typical_penalty(series, pattern, mapper)
-        self._solve_each(series, self.alpha_ * pattern, 1.0, mapper)
+        self._fit_pattern(series, uniform_pattern(series[0].shape[1]), 1.0, mapper)
 
-    def _solve_each(
-        self, series: list[np.ndarray], penalty: np.ndarray, relaxation: float, mapper: Mapper
+    def _fit_pattern(
+        self, series: list[np.ndarray], pattern: np.ndarray, relaxation: float, mapper: Mapper
     ) -> None:
-        fit = partial(_relaxed_lasso, penalty, relaxation, self.tol, self.max_iter)
+        self.alpha_ = self.alpha or _typical_penalty(series, pattern, mapper)
+        self.penalty_, self._relaxation = self.alpha_ * pattern, relaxation
+        self.precisions_, self.duality_gap_ = self._solve_each(series, mapper)
+
+    def _solve_each(self, series: list[np.ndarray], mapper: Mapper) -> tuple[np.ndarray, float]:
+        fit = partial(_relaxed_lasso, self.penalty_, self._relaxation, self.tol, self.max_iter)
         precisions, gaps = zip(*mapper(fit, series), strict=True)
-        self.precisions_, self.duality_gap_ = np.array(precisions), max(gaps)
+        return np.array(precisions), max(gaps)
+
+    def transform(self, subjects: Subjects, *, mapper: Mapper = map) -> np.ndarray:
+        """Covariances of any subjects under the fitted penalties, in the units of their series."""
+        check_is_fitted(self)
+        series = list(each_subject(subjects, len(self.penalty_)))
+        precisions, gap = self._solve_each(series, mapper)
+        warn_unless_converged(gap, self.tol)
+        return _covariances(precisions, np.array([centred.std(axis=0) for centred in series]))
 
 
 class ReweightedLasso(IndividualLasso):
@@ -187,9 +203,7 @@ class ReweightedLasso(IndividualLasso):
             self.frequencies_ = uniform * (counts + 1) / (len(series) + 2)
         else:
             self.frequencies_ = _check_frequencies(self.frequencies, uniform)
-        pattern = uniform - self.frequencies_
-        self.alpha_ = self.alpha or _typical_penalty(series, pattern, mapper)
-        self._solve_each(series, self.alpha_ * pattern, self.relaxation, mapper)
+        self._fit_pattern(series, uniform - self.frequencies_, self.relaxation, mapper)
 
 
 def _check_frequencies(frequencies: np.ndarray, uniform: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Predicting a target from connectomes, with everything learned inside the folds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -10,7 +10,8 @@ from sklearn.base import clone
 
 from bidsapp.methods.base import Estimator
 from bidsapp.methods.connectivity import design
-from bidsapp.methods.connectivity.group import Inductive, Subjects, map_subjects
+from bidsapp.methods.connectivity.group import GroupEstimator, Inductive, Subjects, map_subjects
+from bidsapp.methods.connectivity.separate import Separately
 from bidsapp.methods.connectivity.series import LazyMap
 from bidsapp.methods.connectivity.shrinkage import PopulationShrinkage
 from bidsapp.numerics import spd
@@ -32,8 +33,9 @@ class ConnectomePrediction(Estimator):
 
     Parameters
     ----------
-    estimator : Inductive, optional
-        Gives the covariances; `PopulationShrinkage` by default.
+    estimator : GroupEstimator, optional
+        Gives the covariances; `PopulationShrinkage` by default. One that has no ``transform``
+        cannot leave subjects out: it is fitted once to all series, and never sees the target.
     n_folds, n_permutations : int
     random_state : int, optional
 
@@ -55,7 +57,7 @@ class ConnectomePrediction(Estimator):
 
     def __init__(
         self,
-        estimator: Inductive | None = None,
+        estimator: GroupEstimator | None = None,
         n_folds: int = 5,
         n_permutations: int = 999,
         random_state: RandomState = 0,
@@ -90,9 +92,9 @@ class ConnectomePrediction(Estimator):
 
         predicted, baseline = np.empty_like(targets), np.empty(len(values))
         self.folds_ = np.empty(len(values), int)
-        for number, fold in enumerate(folds):
-            train, test = fold
-            features = _coordinates(self._embed(subjects, train, mapper), nuisance, train)
+        for number, gram in enumerate(self._grams(subjects, folds, mapper)):
+            train, test = fold = folds[number]
+            features = _coordinates(gram, nuisance, train)
             predict = _regress if groups is None else _classify
             predicted[test], baseline[test] = predict(features, targets, fold), coded[train].mean()
             self.folds_[test] = number
@@ -109,11 +111,14 @@ class ConnectomePrediction(Estimator):
         self.pvalue_ = float(design.permutation_p(reached, self.n_permutations))
         return self
 
-    def _embed(self, subjects: Subjects, train: np.ndarray, mapper: Mapper) -> np.ndarray:
+    def _grams(self, subjects: Subjects, folds: list[Fold], mapper: Mapper) -> Iterator[np.ndarray]:
+        """For each fold, the inner products of all subjects' tangent vectors."""
         estimator = PopulationShrinkage() if self.estimator is None else clone(self.estimator)
-        estimator.fit(LazyMap(subjects.__getitem__, train.tolist()), mapper=mapper)
-        covariances = estimator.transform(subjects, mapper=mapper)
-        return tangent_features(covariances, train.tolist(), mapper)
+        if isinstance(estimator, Inductive) and not isinstance(estimator, Separately):
+            yield from (_held_out_gram(estimator, subjects, fold, mapper) for fold in folds)
+        else:
+            covariances = list(estimator.fit_transform(subjects, mapper=mapper))
+            yield from (_tangent_gram(covariances, train, mapper) for train, _ in folds)
 
 
 def too_few_subjects(target: np.ndarray) -> str | None:
@@ -125,22 +130,31 @@ def too_few_subjects(target: np.ndarray) -> str | None:
     return None
 
 
-def tangent_features(
-    covariances: np.ndarray, reference: Sequence[int], mapper: Mapper = map
+def _held_out_gram(
+    estimator: Inductive, subjects: Subjects, fold: Fold, mapper: Mapper
 ) -> np.ndarray:
-    """Correlations in the tangent space at the arithmetic mean of the ``reference`` subjects."""
-    total = sum(spd.unit_diagonal(covariances[index]) for index in reference)
-    embed = partial(_tangent_vector, spd.power(np.asarray(total) / len(reference), -0.5))
-    return map_subjects(embed, covariances, len(covariances), mapper)
+    train, test = (LazyMap(subjects.__getitem__, rows.tolist()) for rows in fold)
+    estimates = list(estimator.fit_transform(train, mapper=mapper))
+    estimates += list(estimator.transform(test, mapper=mapper))
+    in_order = [estimates[at] for at in np.argsort(np.concatenate(fold))]
+    return _tangent_gram(in_order, fold[0], mapper)
+
+
+def _tangent_gram(covariances: list[np.ndarray], train: np.ndarray, mapper: Mapper) -> np.ndarray:
+    """Inner products of correlations in the tangent space at the training subjects' mean."""
+    total = sum(spd.unit_diagonal(covariances[index]) for index in train)
+    embed = partial(_tangent_vector, spd.power(np.asarray(total) / len(train), -0.5))
+    vectors = map_subjects(embed, covariances, len(covariances), mapper)
+    return vectors @ vectors.T
 
 
 def _tangent_vector(whitening: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     return spd.tangent_vectors(whitening, [spd.unit_diagonal(covariance)])[0]
 
 
-def _coordinates(features: np.ndarray, nuisance: np.ndarray, train: np.ndarray) -> np.ndarray:
-    """As few columns as subjects, with the features' inner products once covariates are removed."""
-    values, vectors = np.linalg.eigh(features @ features.T)
+def _coordinates(gram: np.ndarray, nuisance: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """As few columns as subjects, with these inner products, less what covariates explain."""
+    values, vectors = np.linalg.eigh(gram)
     points = vectors * np.sqrt(np.maximum(values, 0))
     points -= nuisance @ np.linalg.lstsq(nuisance[train], points[train])[0]
     return points / np.sqrt(np.mean(np.sum(points[train] ** 2, axis=1)) + 1e-300)

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
 from bidsapp.methods.connectivity.group import Inductive, Subjects, map_subjects
 from bidsapp.methods.connectivity.series import each_subject
@@ -25,13 +26,17 @@ class Separately(Inductive):
         self.estimator = estimator
 
     def fit(self, subjects: Subjects, y: None = None, *, mapper: Mapper = map) -> Self:
-        """Nothing is learned from the group."""
+        """Check the series. Nothing but their number of regions is learned from the group."""
+        for series in each_subject(subjects):
+            self.n_regions_ = series.shape[1]
         return self
 
     def transform(self, subjects: Subjects, *, mapper: Mapper = map) -> np.ndarray:
         """Covariances in the units of each subject's series, subjects first."""
+        check_is_fitted(self)
+        series = each_subject(subjects, self.n_regions_)
         estimate = partial(_estimate, self.estimator or LedoitWolf())
-        return map_subjects(estimate, each_subject(subjects), len(subjects), mapper)
+        return map_subjects(estimate, series, len(subjects), mapper)
 
 
 def _estimate(estimator: SubjectEstimator, series: np.ndarray) -> np.ndarray:

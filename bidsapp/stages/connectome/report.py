@@ -23,10 +23,16 @@ def report(results: Results) -> Iterator[Block]:
     coverage = results.one("coverage")
     regions, matrices = coverage.table(), results.find("relmat")
     used = results.one("timeseries").table().notna().all().sum()
-    yield Text(f"{used} of the {len(regions)} regions of {coverage.entities['atlas']} have data.")
+    summary = f"{used} of the {len(regions)} regions of {coverage.entities['atlas']} have data."
     if not matrices:
+        yield Text(summary)
         return
     fits = pd.DataFrame([written.metadata for written in matrices]).drop_duplicates("Estimator")
+    volumes, independent = fits.iloc[0][["Volumes", "EffectiveVolumes"]]
+    summary += f" The {volumes} volumes are worth {independent:.0f} independent ones"
+    if independent < used:
+        summary += ", fewer than the regions: partial correlations depend on the estimator"
+    yield Text(f"{summary}.")
     yield Table(
         fits.filter(COLUMNS).rename(columns=COLUMNS),
         "Independent volumes allow for autocorrelation. Density is the share of pairs of regions "

@@ -21,26 +21,33 @@ METHODS = {
     ),
     "posce-published": "population shrinkage in the tangent space (Rahim et al., 2019)",
     "linear": "linear shrinkage toward the other subjects' mean correlation",
-    "ledoit-wolf": "Ledoit-Wolf shrinkage",
-    "graphical-lasso": "the graphical lasso, with one penalty for all subjects",
-    "group-sparse": "a group-sparse Gaussian graphical model (Varoquaux et al., 2010)",
+    "ledoit-wolf": "shrinkage toward the identity (Ledoit and Wolf, 2004)",
+    "graphical-lasso": "the graphical lasso (Friedman et al., 2008) at one penalty for all",
+    "group-sparse": "a group-sparse Gaussian graphical model (Varoquaux et al., 2010a)",
     "reweighted": "a graphical lasso reweighted by edge frequencies (Phlypo et al., 2014)",
     "pooled": "one graphical lasso of all subjects' volumes",
-    "pc-dag": "the PC-DAG estimator",
+    "pc-dag": "the PC-DAG estimator (Rütimann and Bühlmann, 2009)",
 }
 ANALYSES = {
     "prediction": (
-        "it was predicted by ridge regression from tangent-space connectomes, with the population "
-        "prior and the penalty fitted inside each fold, and the score was tested by permutation"
+        "It was predicted by ridge regression on tangent-space connectomes (Varoquaux et al., "
+        "2010b) in {0.folds}-fold cross-validation, with {prior} and the penalty fitted "
+        "inside each fold, and the score was tested by {0.permutations} permutations."
     ),
     "edgewise": (
-        "each edge was tested by permutation with the Freedman-Lane scheme and the maximum "
-        "statistic"
+        "Each edge's {edges} was tested by {0.permutations} permutations of residuals (Freedman "
+        "and Lane, 1983), with the maximum statistic for familywise control."
     ),
     "debiased": (
-        "the groups' graphs were compared by debiased fused regressions (Belilovsky et al., 2016), "
-        "with familywise p-values from permuting subjects"
+        "The groups' graphs were compared by debiased fused regressions (Belilovsky et al., 2016), "
+        "with familywise p-values from {0.debiased_permutations} permutations of the subjects."
     ),
+}
+EDGES = {
+    "pearson": "Fisher-transformed sample correlation",
+    "correlation": "estimated correlation",
+    "partial-correlation": "estimated partial correlation",
+    "tangent": "tangent-space coordinate",
 }
 COUNT = Interval(1, integer=True)
 
@@ -70,7 +77,7 @@ class Options:
         "pearson",
         "What the edgewise test compares: Fisher's z of the sample correlation, or a measure of "
         "the first estimator.",
-        ("pearson", "correlation", "partial-correlation", "tangent"),
+        tuple(EDGES),
     )
     folds: int = option(5, "The folds of the prediction.", Interval(2, integer=True))
     permutations: int = option(4999, "Permutations of the prediction and the edgewise test.", COUNT)
@@ -84,14 +91,26 @@ def unsuited(job: Job[Options]) -> str | None:
 
 
 def methods_text(options: Options) -> str:
+    saved = " The population prior came from another group." if options.prior else ""
     return (
         "Each subject's covariance between regions was estimated by "
-        f"{' and by '.join(METHODS[name] for name in options.method)}. Estimators were compared "
-        "by the Gaussian likelihood of the second half of each series, given the first halves. "
-        "Communities maximised the modularity of the mean partial correlation's magnitude over "
-        "spectral partitions (White and Smyth, 2005). Where a target was given, "
-        f"{'; '.join(ANALYSES[name] for name in options.analysis)}."
+        f"{' and by '.join(METHODS[name] for name in options.method)}.{saved} Estimators were "
+        "compared by the Gaussian likelihood of the second half of each series, given the first "
+        "halves. Communities maximised the modularity of the mean partial correlation's magnitude "
+        "over spectral partitions (White and Smyth, 2005)."
     )
+
+
+def target_text(options: Options, analyses: list[str], target: str, covariates: list[str]) -> str:
+    adjusted = f", adjusting for {', '.join(covariates)}" if covariates else ""
+    prior = "the tangent space" if "group-sparse" in options.method else "the population prior"
+    details = (
+        ANALYSES[name].format(options, edges=EDGES[options.edges], prior=prior)
+        for name in ANALYSES
+        if name in analyses
+    )
+    start = f"Connectomes, estimated as below, were related to the variable {target}{adjusted}."
+    return " ".join([start, *details])
 
 
 STAGES = (
@@ -120,8 +139,19 @@ STAGES = (
             "Rahim M, Thirion B, Varoquaux G (2019). Population shrinkage of covariance (PoSCE) "
             "for better individual brain functional-connectivity estimation. Medical Image "
             "Analysis 54, 138-148.",
-            "Varoquaux G, Gramfort A, Poline JB, Thirion B (2010). Brain covariance selection: "
+            "Varoquaux G, Gramfort A, Poline JB, Thirion B (2010a). Brain covariance selection: "
             "better individual functional connectivity models using population prior. NeurIPS.",
+            "Varoquaux G, Baronnet F, Kleinschmidt A, Fillard P, Thirion B (2010b). Detection of "
+            "brain functional-connectivity difference in post-stroke patients using group-level "
+            "covariance modeling. MICCAI.",
+            "Ledoit O, Wolf M (2004). A well-conditioned estimator for large-dimensional "
+            "covariance matrices. Journal of Multivariate Analysis 88, 365-411.",
+            "Friedman J, Hastie T, Tibshirani R (2008). Sparse inverse covariance estimation with "
+            "the graphical lasso. Biostatistics 9, 432-441.",
+            "Rütimann P, Bühlmann P (2009). High dimensional sparse covariance estimation via "
+            "directed acyclic graphs. Electronic Journal of Statistics 3, 1133-1160.",
+            "Freedman D, Lane D (1983). A nonstochastic interpretation of reported significance "
+            "levels. Journal of Business and Economic Statistics 1, 292-298.",
             "Phlypo R, Thirion B, Varoquaux G (2014). Deriving a multi-subject "
             "functional-connectivity atlas to inform connectome estimation. MICCAI.",
             "White S, Smyth P (2005). A spectral clustering approach to finding communities in "

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from bidsapp.io.relmat import grouping
 from bidsapp.io.results import Results, Written
 from bidsapp.report.blocks import Block, Figure, Heading, Table, Text
 from bidsapp.report.connectomes import region_graph, region_matrix
@@ -15,22 +16,25 @@ MOST_EDGES = 15
 SCORE_NAMES = {
     "estimator": "Estimator",
     "log_likelihood": "Held-out log-likelihood",
-    "standard_error": "Standard error",
+    "behind_best": "Behind the best",
+    "standard_error": "Its standard error",
     "density": "Density",
     "identification": "Subjects identified",
     "balanced_accuracy": "Balanced accuracy",
     "r2": "R²",
     "chance": "Chance",
+    "fitted_to": "Connectomes fitted to",
 }
 
 
 def report(results: Results) -> Iterator[Block]:
+    yield Text(" ".join(_headline(results)))
     for scores in results.find("scores", desc="estimators"):
         yield Table(
             scores.table().rename(columns=SCORE_NAMES),
             "Estimates from the first half of each series, scored on the second; the best comes "
             "first. The log-likelihood is per volume and region. A subject is identified when its "
-            "own estimate suits its second half better than anyone else's.",
+            "second half is more like its own estimate than anyone else's.",
         )
     communities = results.one("regions", desc="communities")
     regions = communities.table()
@@ -44,21 +48,49 @@ def report(results: Results) -> Iterator[Block]:
         yield Table(
             scores.table().rename(columns=SCORE_NAMES),
             f"Held-out score over {scores.metadata['Subjects']} subjects{_adjusted(scores)}, with "
-            "its permutation p-value.",
+            "its permutation p-value. The target never enters the connectomes.",
         )
     for test in results.find("edges"):
         yield from _edge_test(test, regions)
 
 
+def _headline(results: Results) -> Iterator[str]:
+    mean = results.one("relmat", desc="mean").metadata
+    used, count = mean["Estimator"], mean["Subjects"]
+    yield f"Connectomes of {count} subject{'s' * (count > 1)} by {used}."
+    for scores in results.find("scores", desc="estimators"):
+        table = scores.table().set_index("estimator")
+        behind, error = table.loc[used, ["behind_best", "standard_error"]]
+        if table.index[0] == used:
+            yield f"It predicts held-out volumes best of {len(table)} estimators."
+        elif behind > 2 * error:
+            yield f"Held-out volumes are predicted better by {table.index[0]}."
+        else:
+            yield f"Of {len(table)} estimators, none predicts held-out volumes clearly better."
+    for scores in results.find("scores", desc="prediction"):
+        first = scores.table().iloc[0]
+        metric = "R²" if "r2" in first else "balanced accuracy"
+        yield (
+            f"Predicting {scores.metadata['Target']}: {metric} {first.iloc[1]:.2f} "
+            f"(chance {first['chance']:.2g}, p = {first['p']:.2g})."
+        )
+    for test in results.find("edges"):
+        found = np.sum(test.table()["p_fwe"] <= LEVEL)
+        yield f"Significant edges in the {test.entities['desc']} test: {found}."
+
+
 def _means(results: Results, regions: pd.DataFrame, modularity: float) -> Iterator[Block]:
     correlation = results.one("relmat", desc="mean", meas="correlation")
     title = f"Mean correlation, {correlation.metadata['Estimator']}"
-    yield region_matrix(correlation.table().to_numpy(), regions, title, "correlation")
+    yield region_matrix(
+        correlation.table().to_numpy(), regions, title, "correlation", grouping(regions)
+    )
     partial = results.one("relmat", desc="mean", meas="partial-correlation").table().to_numpy()
     yield Heading("Communities")
     yield Text(
         f"The mean partial correlation has {regions['community'].nunique()} communities, with a "
-        f"modularity of {modularity:.2f}. Near 0, the graph has no community structure."
+        f"modularity of {modularity:.2f}. The weak edges of a dense estimate lower that figure, "
+        "and even noise can be partitioned: trust communities that show as blocks below."
     )
     drawn = partial, regions, "Mean partial correlation", "partial correlation", "community"
     yield region_matrix(*drawn)
@@ -91,9 +123,12 @@ def _edge_test(written: Written, regions: pd.DataFrame) -> Iterator[Block]:
         f"{significant.sum()} of {len(table)} edges are significant at a familywise error rate of "
         f"{LEVEL:.0%}, in {written.metadata['Subjects']} subjects{_adjusted(written)}."
     )
+    if "p_fdr" in table:
+        yield Text(f"{np.sum(table['p_fdr'] <= LEVEL)} pass a false discovery rate of {LEVEL:.0%}.")
     strongest = table.loc[table[statistic].abs().nlargest(MOST_EDGES).index]
     yield Table(strongest, "The edges with the largest statistic, significant or not.")
-    yield region_matrix(_as_matrix(table, statistic, regions), regions, title, statistic)
+    values = _as_matrix(table, statistic, regions)
+    yield region_matrix(values, regions, title, statistic, grouping(regions))
     if significant.any():
         values = _as_matrix(table[significant], statistic, regions)
         yield from region_graph(values, regions, "Significant edges", statistic)

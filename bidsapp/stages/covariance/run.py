@@ -8,6 +8,7 @@ import pandas as pd
 
 from bidsapp.errors import UsageError
 from bidsapp.io.outputs import Output
+from bidsapp.io.relmat import grouping
 from bidsapp.methods.connectivity import (
     PopulationShrinkage,
     SpectralCommunities,
@@ -80,7 +81,7 @@ def _networks(
     regions["community"] = pd.Series(labels, regions.index[cohort.present])
     yield cohort.table("communities", "regions", regions, Modularity=found.modularity_)
 
-    by = "network" if "network" in regions and regions["network"].notna().any() else "community"
+    by = grouping(regions)
     networks = regions[by][cohort.present]
     if networks.notna().any():
         tables = [network_information(covariance, networks) for covariance in covariances]
@@ -95,10 +96,14 @@ def _comparison(job: Job[Options], cohort: Cohort) -> Iterator[Output]:
         scores = score_halves(estimator, cohort.series, mapper=job.mapper(f"Scoring {method}"))
         keys = {"estimator": method, "participant_id": cohort.participant_ids}
         tables.append(pd.DataFrame(keys | scores._asdict()).astype({"identified": int}))
-    halves = pd.concat(tables)
-    summary = halves.groupby("estimator", as_index=False).agg(
+    halves = pd.concat(tables, ignore_index=True)
+    # Subjects differ far more than estimators do, so the comparison is made within each.
+    best = max((table["log_likelihood"] for table in tables), key=np.mean)
+    paired = halves.assign(behind=np.tile(best, len(tables)) - halves["log_likelihood"])
+    summary = paired.groupby("estimator", as_index=False).agg(
         log_likelihood=("log_likelihood", "mean"),
-        standard_error=("log_likelihood", "sem"),
+        behind_best=("behind", "mean"),
+        standard_error=("behind", "sem"),
         density=("density", "mean"),
         identification=("identified", "mean"),
     )

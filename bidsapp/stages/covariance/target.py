@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from bidsapp.errors import BadData, UsageError
-from bidsapp.io.outputs import Note, Output
+from bidsapp.io.outputs import Output
 from bidsapp.methods.connectivity import (
     ConnectomePrediction,
     EdgewiseTest,
     GraphDifference,
-    PopulationShrinkage,
 )
 from bidsapp.methods.connectivity.design import levels
 from bidsapp.methods.connectivity.group import Inductive
@@ -19,7 +18,7 @@ from bidsapp.methods.connectivity.measures import edges, fisher_z
 from bidsapp.methods.connectivity.prediction import too_few_subjects
 from bidsapp.methods.connectivity.series import pearson
 from bidsapp.methods.connectivity.tangent import each_measure
-from bidsapp.stages.covariance import Options
+from bidsapp.stages.covariance import Options, target_text
 from bidsapp.stages.covariance.cohort import Cohort
 from bidsapp.stages.covariance.estimators import make_estimator
 from bidsapp.stages.job import Job
@@ -28,6 +27,11 @@ from bidsapp.stages.job import Job
 def read_target(job: Job[Options], cohort: Cohort) -> pd.DataFrame | None:
     """The target and the covariates, checked before any long work."""
     debiased = "debiased" in job.options.analysis
+    if job.options.edges != "pearson" and job.options.method[0] == "pooled":
+        raise UsageError(
+            f"--covariance-edges {job.options.edges} tests the first estimator, and the pooled "
+            "graph is the same for everyone. Put another --covariance-method first."
+        )
     if job.target is None:
         if debiased:
             raise UsageError("--covariance-analysis debiased needs a --target with two groups.")
@@ -56,6 +60,11 @@ def analyse_target(
         "Covariates": covariates.columns.tolist(),
         "Subjects": len(target),
     }
+    predicted = _predicted_with(job, target)
+    done = [name for name in job.options.analysis if name != "prediction" or predicted]
+    if done:
+        text = target_text(job.options, done, str(job.target), covariates.columns.tolist())
+        job.journal.methods[text] = None
     if "edgewise" in job.options.analysis:
         rows = [cohort.subjects.index(subject) for subject in known.subjects]
         test = EdgewiseTest(job.options.permutations, job.seed)
@@ -75,8 +84,20 @@ def analyse_target(
             z=edges(difference.edge_z_), p_fwe=edges(difference.corrected_pvalues_)
         )
         yield cohort.table("debiased", "edges", frame, **described)
-    if "prediction" in job.options.analysis:
-        yield from _prediction(job, known, target, covariates, described)
+    if predicted:
+        yield from _prediction(job, predicted, known, target, covariates, described)
+
+
+def _predicted_with(job: Job[Options], target: np.ndarray) -> list[str]:
+    """The estimators with which to predict; the journal says why any is left out."""
+    if "prediction" not in job.options.analysis:
+        return []
+    if reason := too_few_subjects(target):
+        job.journal.note(f"{job.target} was not predicted: that needs {reason}.", warning=True)
+        return []
+    if "pooled" in job.options.method:
+        job.journal.note("The pooled graph is the same for everyone, so it predicts nothing.")
+    return [name for name in dict.fromkeys(job.options.method) if name != "pooled"]
 
 
 def _group_name(group: object) -> str:
@@ -98,19 +119,15 @@ def _edge_names(cohort: Cohort) -> pd.DataFrame:
 
 def _prediction(
     job: Job[Options],
+    methods: list[str],
     cohort: Cohort,
     target: np.ndarray,
     covariates: pd.DataFrame,
     described: dict[str, object],
 ) -> Iterator[Output]:
-    if reason := too_few_subjects(target):
-        yield Note(f"{job.target} was not predicted: that needs {reason}.", warning=True)
-        return
     options, scores, predictions = job.options, [], []
-    # The other estimators fit all subjects at once, so they cannot leave a test subject out.
-    estimators = {name: make_estimator(name, options.alpha) for name in options.method}
-    inductive = {name: each for name, each in estimators.items() if isinstance(each, Inductive)}
-    for name, estimator in (inductive or {"posce": PopulationShrinkage()}).items():
+    for name in methods:
+        estimator = make_estimator(name, options.alpha)
         model = ConnectomePrediction(estimator, options.folds, options.permutations, job.seed)
         model.fit(cohort.series, target, covariates, mapper=job.mapper(f"Predicting with {name}"))
         scores.append(
@@ -119,6 +136,7 @@ def _prediction(
                 model.metric_: model.score_,
                 "chance": model.chance_,
                 "p": model.pvalue_,
+                "fitted_to": "training subjects" if isinstance(estimator, Inductive) else "all",
             }
         )
         columns = {"fold": model.folds_ + 1, "observed": target, "predicted": model.predictions_}

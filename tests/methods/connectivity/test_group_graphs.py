@@ -76,6 +76,14 @@ def test_a_true_prior_helps_and_its_inverse_harms(subjects):
     assert overlap(ReweightedLasso(frequencies=0.8 * ~RING).fit(subjects).precisions_) < plain
 
 
+def test_new_subjects_are_solved_under_the_fitted_penalties(subjects):
+    fitted = IndividualLasso().fit(subjects[1:])
+    expected = GraphicalLasso(fitted.alpha_).fit(subjects[0]).covariance_in_units()
+    assert np.allclose(fitted.transform(subjects[:1])[0], expected)
+    reweighted = ReweightedLasso(relaxation=0.5)
+    assert np.allclose(reweighted.fit_transform(subjects)[2:], reweighted.transform(subjects[2:]))
+
+
 def test_the_refit_matches_the_sample_on_the_selected_edges(subjects):
     selected = ReweightedLasso(0.3).fit(subjects).precisions_[0]
     refit = ReweightedLasso(0.3, relaxation=1e-4).fit(subjects).precisions_[0]

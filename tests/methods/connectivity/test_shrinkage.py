@@ -54,7 +54,7 @@ def test_any_scan_is_estimated_about_as_well_as_by_the_ideal_linear_weight(
     test, truths = population(2, 10, n_volumes, band=band)
     ours = score(fitted.transform(test), truths)
     assert ours > best_linear_score(train, test, truths) - 0.01
-    assert ours > score(Separately().transform(test), truths) - 0.001
+    assert ours > score(Separately().fit_transform(test), truths) - 0.001
 
 
 def test_a_small_group_from_another_site_still_helps():
@@ -64,7 +64,7 @@ def test_a_small_group_from_another_site_still_helps():
     test, truths = population(5, 8, 100, band=0.4, mean=mean)
     ours = score(PopulationShrinkage().fit(train).transform(test), truths)
     assert ours > best_linear_score(train, test, truths) + 0.02
-    assert ours > score(Separately().transform(test), truths)
+    assert ours > score(Separately().fit_transform(test), truths)
 
 
 def test_covariances_keep_the_units_and_the_strength_of_the_series(train, fitted):
@@ -120,7 +120,7 @@ def test_tangent_embedding_equals_nilearn(train):
 
 
 def test_published_form_has_the_right_limits(train):
-    own = Separately(LedoitWolf()).transform(train)
+    own = Separately(LedoitWolf()).fit_transform(train)
     assert np.allclose(PublishedPoSCE(noise=1e-12).fit_transform(train), own)
     flat = PublishedPoSCE(noise=1e9).fit(train)
     assert np.allclose(flat.transform(train), flat.embedding_.mean_)
@@ -128,7 +128,7 @@ def test_published_form_has_the_right_limits(train):
 
 def test_published_form_equals_the_dense_formula(train):
     fitted = PublishedPoSCE(noise=0.02).fit(train)
-    vectors = fitted.embedding_.transform(Separately().transform(train))
+    vectors = fitted.embedding_.transform(Separately().fit_transform(train))
     values, axes = np.linalg.eigh(vectors.T @ vectors / len(vectors))
     kept = np.cumsum(values) > 0.3 * values.sum()
     identity = np.eye(len(values))
@@ -140,7 +140,7 @@ def test_published_form_equals_the_dense_formula(train):
 @pytest.mark.parametrize("estimator", [PublishedPoSCE(), LinearShrinkage()])
 def test_short_scans_beat_ledoit_wolf(train, estimator):
     test, truths = population(2, 10, 40)
-    alone = score(Separately().transform(test), truths)
+    alone = score(Separately().fit_transform(test), truths)
     assert score(estimator.fit(train).transform(test), truths) > alone
 
 

@@ -7,6 +7,8 @@ from bidsapp.methods.connectivity import (
     ConnectomePrediction,
     EdgewiseTest,
     GraphDifference,
+    GroupSparseCovariance,
+    IndividualLasso,
     LinearShrinkage,
 )
 from bidsapp.methods.connectivity.difference import debiasing_directions, fused_regressions
@@ -63,6 +65,14 @@ def test_a_planted_edge_is_found_and_a_constant_one_is_not(rng):
     assert np.flatnonzero(fitted.corrected_pvalues_ < 0.02).tolist() == [2500]
     assert fitted.statistics_[2500] > 0
     assert fitted.pvalues_[7] == 1
+    assert np.flatnonzero(fitted.fdr_pvalues_ < 0.02).tolist() == [2500]
+
+
+def test_the_false_discovery_rate_is_that_of_exact_p_values(rng):
+    values, groups = rng.normal(size=(30, 2500)), np.arange(30) < 12
+    values[groups, :100] += 1.3
+    exact = stats.false_discovery_control(stats.ttest_ind(values[groups], values[~groups]).pvalue)
+    assert np.allclose(EdgewiseTest(1100).fit(values, groups).fdr_pvalues_, exact, atol=0.03)
 
 
 @pytest.mark.parametrize(
@@ -149,6 +159,13 @@ def test_a_number_is_predicted_unless_a_covariate_carries_it(rng):
     model = ConnectomePrediction(LinearShrinkage(), n_permutations=99)
     assert model.fit(subjects, target).score_ > 0.6
     assert model.fit(subjects, target, strengths).score_ < 0.1
+
+
+@pytest.mark.parametrize("estimator", [IndividualLasso(0.05), GroupSparseCovariance(0.02)])
+def test_sparse_graphs_predict_too(rng, estimator):
+    groups = rng.permutation(12) < 6
+    subjects = [draw(rng, with_edge(0.45 * patient, 6), 400) for patient in groups]
+    assert ConnectomePrediction(estimator, 3, 9).fit(subjects, groups).score_ == pytest.approx(1)
 
 
 def test_the_prior_never_sees_a_test_subject(rng):

@@ -58,11 +58,15 @@ def test_the_default_beats_the_best_linear_shrinkage_on_new_subjects(dataset, n_
 def test_every_estimator_is_positive_definite_for_every_subject(dataset, method):
     name, subjects, groups = dataset
     estimator = make_estimator(method, None)
-    halves = connectivity.score_halves(estimator, subjects)
     assert np.linalg.eigvalsh(estimator.fit_transform(subjects)).min() > 0
-    assert getattr(estimator, "duality_gap_", 0) < 1e-3
-    print(f"\n{name}, {method}: likelihood, density, identified", np.mean(halves, axis=1).round(3))
-    print("gap", getattr(estimator, "duality_gap_", None), "groups", len(set(groups)))
+    gap = getattr(estimator, "duality_gap_", 0)
+    assert gap < 1e-3
+    halves = np.mean(connectivity.score_halves(estimator, subjects), axis=1).round(3)
+    print(f"\n{name}, {method}: gap {gap:.1e}; likelihood, density, identified {halves}")
+    if method != "pooled":
+        model = connectivity.ConnectomePrediction(estimator).fit(subjects, groups)
+        print(f"balanced accuracy {model.score_:.3f}, p {model.pvalue_:.3f}")
+        assert model.null_scores_.mean() == pytest.approx(0.5, abs=0.02)
 
 
 def test_each_subjects_own_cross_validated_lasso_converges(dataset):
@@ -87,7 +91,9 @@ def test_shuffled_diagnoses_keep_the_edgewise_level(dataset):
     ]
     familywise = np.mean([test.corrected_pvalues_.min() <= 0.05 for test in tests])
     uncorrected = np.mean([test.pvalues_ <= 0.05 for test in tests])
-    print(f"\n{name}: familywise {familywise:.3f}, uncorrected {uncorrected:.3f}")
+    false = np.mean([test.fdr_pvalues_.min() <= 0.05 for test in tests])
+    print(f"\n{name}: familywise {familywise:.3f}, FDR {false:.3f}, uncorrected {uncorrected:.3f}")
+    assert false < 0.075
     assert familywise < 0.075
     assert uncorrected == pytest.approx(0.05, abs=0.01)
 
