@@ -86,10 +86,15 @@ class Basis:
         """The weights that come closest to the canonical HRF."""
         return np.linalg.lstsq(self.curves, canonical_hrf(TIMES))[0]
 
+    @cached_property
+    def likeness(self) -> np.ndarray:
+        """Each curve's inner product with the canonical HRF."""
+        return canonical_hrf(TIMES) @ self.curves
+
     def measure(self, hrfs: np.ndarray) -> Shape:
         """The shape of the curve of each column of weights."""
         shape = np.empty((3, hrfs.shape[1]))
-        signs = np.where(canonical_hrf(TIMES) @ self.curves @ hrfs < 0, -1.0, 1.0)
+        signs = np.where(self.likeness @ hrfs < 0, -1.0, 1.0)
         for block in chunks(len(signs), 256):
             curves = (hrfs[:, block] * signs[block]).T @ self.curves.T
             _measure_curves(curves, shape[0, block], shape[1, block], shape[2, block])

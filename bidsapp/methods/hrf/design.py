@@ -50,8 +50,10 @@ def _interpolate(curves: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     return curves[below] * (1 - share) + curves[below + 1] * share
 
 
-def event_regressors(events: pd.DataFrame, n_volumes: int, t_r: float, basis: Basis) -> np.ndarray:
-    """The response to each checked event, of shape (volumes, events, basis curves)."""
+def _responses(
+    events: pd.DataFrame, n_volumes: int, t_r: float, basis: Basis
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The volumes that each event reaches, its row there, and its response on each curve."""
     curves = basis.curves / CANONICAL_AREA
     areas = (np.cumsum(curves, axis=0) - (curves + curves[0]) / 2) * STEP
     durations = events["duration"].to_numpy()
@@ -63,8 +65,14 @@ def event_regressors(events: pd.DataFrame, n_volumes: int, t_r: float, basis: Ba
         _interpolate(areas, lags) - _interpolate(areas, lags - durations),
         _interpolate(curves, lags) * IMPULSE_SECONDS,
     )
+    return volumes, rows, responses * events["modulation"].to_numpy()[rows, np.newaxis]
+
+
+def event_regressors(events: pd.DataFrame, n_volumes: int, t_r: float, basis: Basis) -> np.ndarray:
+    """The response to each checked event, of shape (volumes, events, basis curves)."""
+    volumes, rows, responses = _responses(events, n_volumes, t_r, basis)
     regressors = np.zeros((n_volumes, len(events), basis.size))
-    regressors[volumes, rows] = responses * events["modulation"].to_numpy()[rows, np.newaxis]
+    regressors[volumes, rows] = responses
     return regressors
 
 
@@ -72,13 +80,13 @@ def condition_regressors(
     events: pd.DataFrame, conditions: Sequence[str], n_volumes: int, t_r: float, basis: Basis
 ) -> np.ndarray:
     """The response to each condition, of shape (volumes, conditions, basis curves)."""
-    unknown = sorted(set(events["trial_type"]) - set(conditions))
-    if unknown:
+    names, numbers = events["trial_type"].tolist(), {name: n for n, name in enumerate(conditions)}
+    if unknown := sorted(set(names) - set(numbers)):
         raise ValueError(f"The conditions {unknown} are not among {list(conditions)}.")
+    columns = np.array([numbers[name] for name in names], int)
+    volumes, rows, responses = _responses(events, n_volumes, t_r, basis)
     regressors = np.zeros((n_volumes, len(conditions), basis.size))
-    for name, rows in events.groupby("trial_type"):
-        responses = event_regressors(rows, n_volumes, t_r, basis)
-        regressors[:, list(conditions).index(name)] = responses.sum(axis=1)
+    np.add.at(regressors, (volumes, columns[rows]), responses)
     return regressors
 
 

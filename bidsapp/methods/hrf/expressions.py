@@ -10,7 +10,17 @@ import numpy as np
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _OPERATORS = "-+*/();"
+_QUOTES = "\"'`"
 _DEEPEST = 50
+# What word processors and PDF files make of the signs on a keyboard.
+_TYPESET = {
+    "-": "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\ufe63\uff0d",
+    "*": "\u00d7\u2217",
+    '"': "\u201c\u201d\u201e",
+    "'": "\u2018\u2019",
+    "": "\u00ad\u200b\u200e\u200f\u2060\ufeff",
+}
+_TYPED = {ord(sign): typed for typed, signs in _TYPESET.items() for sign in signs}
 
 Value = float | np.ndarray
 
@@ -25,7 +35,7 @@ def contrast_weights(contrast: Any, conditions: Sequence[str]) -> np.ndarray:
         themselves. Several expressions, in a list or joined by ``;``, make an F contrast.
         A name is written as it is, even with spaces or hyphens, and the longest that fits is
         taken. It may also be quoted. A condition named ``2`` is that condition, except in
-        ``2 * face`` or ``face / 2``.
+        ``2 * face`` or ``face / 2``. Typeset dashes, quotes and spaces count as plain ones.
     conditions : sequence of str
     """
     texts = [contrast] if isinstance(contrast, str) else list(contrast)
@@ -41,19 +51,24 @@ def contrast_weights(contrast: Any, conditions: Sequence[str]) -> np.ndarray:
     return weights
 
 
-def _composed(text: str) -> str:
-    """Keyboards and files differ in how they encode an accent."""
-    return unicodedata.normalize("NFC", text)
+def _plain(text: str) -> str:
+    """One spelling for text that looks alike: accents, dashes, quotes and spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_TYPED).split())
 
 
 class _Parser:
     """Recursive descent, in which a value is a number or a vector of weights."""
 
     def __init__(self, text: str, conditions: list[str]):
-        self.text, self.conditions = text, [_composed(name) for name in conditions]
-        self.rest = _composed(text if text in conditions else text.strip())
+        self.text, self.written = text, conditions
+        self.conditions, self.rest = [_plain(name) for name in conditions], _plain(text)
 
     def rows(self) -> list[np.ndarray]:
+        if self.text in self.written:
+            return [np.eye(len(self.written))[self.written.index(self.text)]]
+        quoted = re.fullmatch(f"([{_QUOTES}])((?:(?!\\1).)*)\\1", self.rest)
+        if quoted and not self._name()[1]:
+            self.rest = quoted[2].strip()
         rows = [self._weights(self._sum(0))]
         while self._take(";"):
             rows.append(self._weights(self._sum(0)))
@@ -88,6 +103,7 @@ class _Parser:
             self._advance(number.end())
             return float(number.group())
         if length:
+            self._require_one_meaning(name, quoted=length > len(name))
             self._advance(length)
             return np.eye(len(self.conditions))[self.conditions.index(name)]
         if sign := self._take("+-"):
@@ -99,6 +115,14 @@ class _Parser:
             return value
         return self._unknown()
 
+    def _require_one_meaning(self, name: str, quoted: bool) -> None:
+        if self.conditions.count(name) > 1:
+            self._fail(f"several conditions look like {name!r}")
+        parts = [part.strip() for part in name.split("-")]
+        retyped = self.written[self.conditions.index(name)] not in self.text
+        if retyped and not quoted and len(parts) > 1 and set(parts) <= set(self.conditions):
+            self._fail(f"{name!r} may be a condition or a difference; put each name in quotes")
+
     def _scales(self, length: int, numeric: bool) -> bool:
         """Whether text that is both a number and a name is meant as the number."""
         return numeric or self.rest[length:].lstrip().startswith("*")
@@ -108,16 +132,20 @@ class _Parser:
         fits = [
             (name, len(written))
             for name in self.conditions
-            for written in (name, f'"{name}"', f"'{name}'", f"`{name}`")
+            for written in (quote + name + quote for quote in ("", *_QUOTES))
             if self.rest.startswith(written)
             and self.rest[len(written) :].lstrip()[:1] in _OPERATORS
         ]
         return max(fits, key=lambda fit: fit[1], default=("", 0))
 
     def _unknown(self) -> NoReturn:
-        word = re.split(r"\s[-+]|[+*/();]", self.rest)[0].strip(" \"'`")
+        word = re.split(r"\s[-+]|[+*/();]", self.rest)[0].strip(" " + _QUOTES)
         if not word:
             self._fail("a condition is missing")
+        if word in self.conditions:
+            self._fail("a quote is not closed")
+        if re.search(r"[<>]| vs\.? ", word) and not re.search("[<>]", "".join(self.conditions)):
+            self._fail("a comparison is written as a difference, such as 'a - b' for a > b")
         close = get_close_matches(word, self.conditions, n=1)
         self._fail(f"there is no condition {word!r}" + "".join(f" (is it {c!r}?)" for c in close))
 
@@ -137,5 +165,5 @@ class _Parser:
         self.rest = self.rest[length:].lstrip()
 
     def _fail(self, reason: str) -> NoReturn:
-        names = ", ".join(map(repr, self.conditions))
+        names = ", ".join(map(repr, self.written))
         raise ValueError(f"In the contrast {self.text!r}, {reason}. The conditions are {names}.")

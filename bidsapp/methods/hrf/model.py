@@ -1,5 +1,6 @@
 """What the task models share: checking, whitening, predicting and contrasting."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -25,7 +26,7 @@ NOT_ESTIMABLE = (
 )
 
 
-class TaskModel(Estimator):
+class TaskModel(Estimator, ABC):
     """A linear model of the responses to conditions, with autoregressive noise."""
 
     parameter_ranges: ClassVar = {
@@ -108,6 +109,7 @@ class TaskModel(Estimator):
 
     def contrasts(self, contrasts: Sequence[Any], *, mapper: Mapper = map) -> list[Contrast]:
         """Several contrasts, in little more time than one."""
+        check_is_fitted(self)
         all_weights = [contrast_weights(contrast, self.conditions_) for contrast in contrasts]
         for contrast, weights in zip(contrasts, all_weights, strict=True):
             if not self.is_estimable(weights):
@@ -131,20 +133,22 @@ class TaskModel(Estimator):
         weights = contrast_weights(contrast, self.conditions_)
         return is_estimable(weights, self.moments_.canonical_gram)
 
+    @abstractmethod
     def response_weights(self, voxels: slice) -> np.ndarray:
         """The basis weights of each response, of shape (conditions, curves, voxels)."""
-        raise NotImplementedError
 
     def hrf_curves(self, voxels: Any) -> np.ndarray:
         """The HRFs of these voxels at ``TIMES``, of shape (voxels, times); each peaks at 1."""
+        check_is_fitted(self)
         return self.hrf_weights_[:, voxels].T @ self.basis_.curves.T
 
+    @abstractmethod
     def _fit_moments(self, noise: Noise, mapper: Mapper) -> None:
-        raise NotImplementedError
+        """Set the fitted attributes from ``moments_``."""
 
+    @abstractmethod
     def _test_blocks(self, all_weights: list[np.ndarray], mapper: Mapper) -> Any:
         """For each block, the effect, variance and z of each contrast in turn."""
-        raise NotImplementedError
 
     def _require_dof(self, n_parameters: int) -> None:
         if self.moments_.dof <= n_parameters:

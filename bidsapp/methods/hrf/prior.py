@@ -22,7 +22,8 @@ def learn_prior(evidence: Evidence, domain: Domain | None, mapper: Mapper) -> Pr
     centre, axes = evidence.frame.centre, evidence.frame.axes @ rotation
     coordinates = np.linalg.inv(np.column_stack([centre, axes]))
     precision = coordinates[1:].T / variances @ coordinates[1:]
-    return Prior(centre[:, np.newaxis] + axes @ means, evidence.trust, precision, coordinates[0])
+    hrfs = centre[:, np.newaxis] + axes @ means
+    return Prior(hrfs, evidence.own_say, precision, coordinates[0], centre)
 
 
 def _true_spread(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:

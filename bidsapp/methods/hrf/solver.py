@@ -21,6 +21,8 @@ class Prior(NamedTuple):
     """From 0 to 1, the weight of each voxel's own data; at 0 its HRF is the mean."""
     precision: np.ndarray
     normal: np.ndarray
+    centre: np.ndarray
+    """The subject's HRF."""
 
     def select(self, which: np.ndarray | slice) -> "Prior":
         return self._replace(mean=self.mean[:, which], trust=self.trust[which])

@@ -13,7 +13,10 @@ from bidsapp.methods.hrf.moments import Block, Moments
 from bidsapp.numerics.fanout import Mapper
 
 RESPONSIVE_P = 0.01
-"""A voxel has a say in any HRF, its own included, only if it responds at this level."""
+"""A voxel has a say in the HRFs of others only if it responds at this level."""
+
+OWN_SAY_FDR = 0.2
+"""It has a say in its own then too, or if it responds at this false discovery rate."""
 
 DEPARTURE_P = 0.001
 """The subject's HRF is canonical unless the voxels together reject that at this level."""
@@ -41,6 +44,8 @@ class Evidence:
     frame: Frame
     trust: np.ndarray
     """From 0, for a voxel that may not respond at all, to 1."""
+    own_say: np.ndarray
+    """The same for the voxel's own HRF, which asks for less proof."""
     precision: np.ndarray
     departures: np.ndarray
     decoys: np.ndarray
@@ -106,8 +111,8 @@ def _fit_at(block: Block, hrf: np.ndarray, inverse: np.ndarray) -> tuple[np.ndar
     return amplitudes * scale, left * scale, explained * scale**2 + 1e-100
 
 
-def _trust(chi_square: np.ndarray, size: int, dof: int) -> np.ndarray:
-    critical = size * special.fdtri(size, dof - size, 1 - RESPONSIVE_P)
+def _trust(chi_square: np.ndarray, size: int, dof: int, level: float = RESPONSIVE_P) -> np.ndarray:
+    critical = size * special.fdtri(size, dof - size, 1 - level)
     return np.maximum(1 - critical / chi_square, 0)
 
 
@@ -116,9 +121,12 @@ def _gather_evidence(
 ) -> Evidence:
     typical = moments.blocks[len(moments.blocks) // 2]
     frame = _frame(typical.gram, basis, centre)
-    trust, precision, departures, patterns, signal = moments.gather(
+    trust, chi_square, precision, departures, patterns, signal = moments.gather(
         mapper(partial(_block_evidence, frame=frame), moments.blocks)
     )
+    level = max(RESPONSIVE_P, OWN_SAY_FDR * np.mean(trust > 0))
+    # A steep ramp, not a step, keeps the fit continuous in the data.
+    own_say = np.minimum(5 * _trust(chi_square, len(typical.gram), moments.dof, level), 1)
     # A score's noise is the voxel's pattern of amplitudes times noise in each condition.
     voxels = np.flatnonzero(trust)
     patterns, noise = patterns[:, voxels], decoys[:, voxels]
@@ -129,7 +137,7 @@ def _gather_evidence(
     for number, fake in enumerate(fakes):
         rows = (np.arange(len(patterns)) - number) % len(noise)
         fake[voxels] = dot(patterns, noise[rows]) / np.sqrt(precision[voxels])
-    return Evidence(frame, trust, precision, departures, fakes, signal, redundancy)
+    return Evidence(frame, trust, own_say, precision, departures, fakes, signal, redundancy)
 
 
 def _block_evidence(block: Block, frame: Frame) -> tuple[np.ndarray, ...]:
@@ -147,7 +155,8 @@ def _block_evidence(block: Block, frame: Frame) -> tuple[np.ndarray, ...]:
     patterns = np.linalg.inv(root) @ amplitudes / np.sqrt(chi_square)
     leading = np.tensordot(root.T, slopes[:, -2:], 1)
     signal = chi_square + np.einsum("kdv,kdv->v", leading, leading)
-    return trust, information * attenuation**2, departures, patterns.astype(np.float32), signal
+    precision = information * attenuation**2
+    return trust, chi_square, precision, departures, patterns.astype(np.float32), signal
 
 
 def _pooled_hrf(pool: list[Block], basis: Basis, redundancy: float) -> np.ndarray:

@@ -47,6 +47,8 @@ def fit_block(
     hrfs[:, free], amplitudes[:, free], _, converged[free] = minimise(
         objective, block.select(free), hrfs[:, free], prior and prior.select(free), max_iter
     )
+    if prior is not None:
+        free[_keep_upright(hrfs, prior.centre, basis)] = False
     fixed = np.flatnonzero(~free)
     for tile in chunks(len(fixed), objective.tile):
         voxels = fixed[tile]
@@ -54,6 +56,21 @@ def fit_block(
         amplitudes[:, voxels] = objective.amplitudes(products, given)[0]
     size, time_to_peak, width = basis.measure(hrfs)
     return hrfs / size, amplitudes * size, time_to_peak, width, converged
+
+
+def _keep_upright(hrfs: np.ndarray, centre: np.ndarray, basis: Basis) -> np.ndarray:
+    """Draw back the HRFs that the rule for their sign would turn upside down; say which they are.
+
+    Where the subject's HRF is nearly orthogonal to the canonical one, a small departure would
+    otherwise reverse a voxel's effects.
+    """
+    voxels = np.flatnonzero(basis.likeness @ hrfs <= 0)
+    curves = basis.curves @ hrfs[:, voxels]
+    voxels = voxels[curves.max(axis=0) > -curves.min(axis=0)]
+    own, usual = basis.likeness @ hrfs[:, voxels], basis.likeness @ centre
+    share = (usual / 100 - own) / (usual - own)
+    hrfs[:, voxels] += share * (centre[:, np.newaxis] - hrfs[:, voxels])
+    return voxels
 
 
 def joint_contrasts(fits: VoxelFits, all_weights: list[np.ndarray]) -> list[np.ndarray]:

@@ -66,7 +66,7 @@ def contrast_outputs(
 ) -> Iterator[Output]:
     names = []
     for name, expression in expressions.items():
-        if model.is_estimable(expression):
+        if _is_estimable(model, expression):
             names.append(name)
         else:
             yield Note(f"The contrast {name} is left out: {NOT_ESTIMABLE}.", warning=True)
@@ -82,6 +82,14 @@ def contrast_outputs(
                 "Weights": contrast.weights,
             }
             yield from _files(name, contrast, described, bold, job.options.fdr)
+
+
+def _is_estimable(model: TaskModel, expression: str) -> bool:
+    try:
+        return model.is_estimable(expression)
+    except ValueError:
+        # The events had the condition, but only in an excluded run or past the end of one.
+        return False
 
 
 def _files(

@@ -14,6 +14,8 @@ MOST_RUNS, MOST_CONTRASTS, MOST_VIEWERS = 4, 12, 3
 
 
 def report(results: Results) -> Iterator[Block]:
+    maps = results.find("statmap", stat="z", desc="fdr")
+    yield _summary(results, maps)
     yield Heading("Design")
     yield _designs(results)
     yield Heading("Haemodynamic response")
@@ -21,11 +23,27 @@ def report(results: Results) -> Iterator[Block]:
     yield _time_to_peak(results)
     if results.find("scores"):
         yield from _scores(results)
-    maps = results.find("statmap", stat="z", desc="fdr")
     for written in maps[:MOST_CONTRASTS]:
         yield from _contrast(results, written, browsable=len(maps) <= MOST_VIEWERS)
     if len(maps) > MOST_CONTRASTS:
         yield Text(f"The other {len(maps) - MOST_CONTRASTS} contrasts are only in the files.")
+
+
+def _summary(results: Results, maps: list[Written]) -> Text:
+    omnibus = results.one("statmap", stat="z", desc="omnibus").metadata
+    passing = sum(written.metadata["Threshold"] is not None for written in maps)
+    sentences = [
+        f"At a false discovery rate of {omnibus['FalseDiscoveryRate']:g}, "
+        f"{omnibus['Responsive']:,} locations respond to the task, and {passing} of {len(maps)} "
+        "contrasts pass somewhere."
+    ]
+    if results.find("scores"):
+        scores = results.one("scores").table().iloc[0]
+        sentences.append(
+            f"The mean held-out correlation is {float(scores['learned']):.3f}, against "
+            f"{float(scores['canonical']):.3f} with the canonical HRF."
+        )
+    return Text(" ".join(sentences))
 
 
 def _designs(results: Results) -> Figure:
@@ -49,7 +67,8 @@ def _designs(results: Results) -> Figure:
     which = f"the first {len(shown)} of {len(designs)} runs" if designs[MOST_RUNS:] else "each run"
     return Figure(
         figure,
-        f"The task regressors of {which}, each scaled to its peak. Censored volumes are grey.",
+        f"The task regressors of {which}, each scaled to its peak: red is positive and blue "
+        "negative. Censored volumes are grey.",
     )
 
 
@@ -101,7 +120,8 @@ def _scores(results: Results) -> Iterator[Block]:
         min(learned.min(), canonical.min()) - 0.02,
         max(learned.max(), canonical.max()) + 0.02,
     )
-    axes.plot(canonical, learned, ".", markersize=2, alpha=0.4, markeredgewidth=0)
+    size = np.clip(300 / np.sqrt(len(learned)), 1.5, 8)
+    axes.plot(canonical, learned, ".", markersize=size, alpha=0.4, markeredgewidth=0)
     axes.plot(limits, limits, "k--", linewidth=0.8)
     axes.set(xlabel="Canonical HRF", ylabel="Learned HRF", xlim=limits, ylim=limits, aspect="equal")
     yield Figure(figure, "Each dot is a location. Above the line, the learned HRF predicts better.")

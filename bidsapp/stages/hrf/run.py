@@ -66,7 +66,12 @@ def _arguments(runs: list[Run], rows: str = "events") -> tuple[list, list, list]
 def _hrf_outputs(job: Job[Options], bold: Bold, model: TaskModel) -> Iterator[Output]:
     z = model.omnibus_z(mapper=job.mapper("Testing"))
     threshold = fdr_threshold(z, job.options.fdr, two_sided=False)
-    tested = {"FalseDiscoveryRate": job.options.fdr, "Threshold": threshold}
+    responsive = z >= threshold
+    tested = {
+        "FalseDiscoveryRate": job.options.fdr,
+        "Threshold": threshold,
+        "Responsive": int(responsive.sum()),
+    }
     yield Map({"stat": "z", "desc": "omnibus"}, z, bold.domain, tested)
     yield Map({"stat": "timeToPeak"}, model.time_to_peak_, bold.domain, {"Units": "s"})
     yield Map({"stat": "width"}, model.width_, bold.domain, {"Units": "s"})
@@ -78,7 +83,6 @@ def _hrf_outputs(job: Job[Options], bold: Bold, model: TaskModel) -> Iterator[Ou
     curves |= {f"best{rank}": curve for rank, curve in enumerate(model.hrf_curves(best), 1)}
     yield Table({"desc": "hrf"}, pd.DataFrame(curves), "curves", {"OmnibusZ": z[best]})
 
-    responsive = z >= threshold
     if not responsive.any():
         yield Note("No location responds to the task. Check the events and the TR.", warning=True)
     elif (
