@@ -1,5 +1,6 @@
-"""Domains and maps for the transport tests and timings, made with NumPy and SciPy alone."""
+"""Domains and maps for the transport tests and timings, with only what the methods need."""
 
+import nibabel as nib
 import numpy as np
 from scipy.spatial import ConvexHull
 
@@ -49,3 +50,11 @@ def noisy_maps(domain, n_maps, seed=0):
     noise = domain.smooth(rng.normal(size=(n_maps, domain.size)), 8)
     foci = [sum(focus(domain, at) for at in rng.normal(centres, 4)) for _ in range(n_maps)]
     return (4 * np.stack(foci) + noise / noise.std()) * rng.uniform(0.5, 1.5, (n_maps, 1))
+
+
+def positive_faces(data_folder):
+    """The domain and the positive parts of the public maps of faces against scrambled ones."""
+    images = [nib.load(path) for path in sorted(data_folder.glob("faces/sub-*/func/*.nii.gz"))]
+    volumes = np.stack([image.get_fdata() for image in images])
+    inside = np.isfinite(volumes).all(axis=0)
+    return Domain.from_mask(inside, images[0].affine), np.maximum(volumes[:, inside], 0)

@@ -58,7 +58,8 @@ class Barycenter(Estimator):
         ``9 * reach**p``.
     sharpen : bool
         Undo the blur of the regularisation: by an outer entropy of weight ε/2 [2]_ for
-        ``"kantorovich"``, and by the Sinkhorn divergence [3]_ otherwise.
+        ``"kantorovich"``, taken so that flat maps stay flat, and by the Sinkhorn divergence [3]_
+        otherwise.
     threshold : float
         Values of smaller magnitude, in the maps' units, count as zero.
     tol : float

@@ -13,6 +13,9 @@ from array_api_compat import array_namespace
 from bidsapp.methods.transport.kernel import TINY, FlooredKernel, Scalings, log_sum_exp
 from bidsapp.numerics.device import Array
 
+BALANCING_STEPS = 8
+"""Each about halves the error."""
+
 
 @dataclass(frozen=True)
 class Balanced:
@@ -50,6 +53,10 @@ class Balanced:
     def log_floor(self, log_total: Array) -> Array:
         """What reaches every location from a scaling of this total, whatever the distance."""
         return log_total - self.depth
+
+    def first_bias(self, log_bias: Array, kernel: FlooredKernel) -> Array:
+        """The debiasing scaling with which to start at this ε, from the last one."""
+        return log_bias
 
     def pool(self, log_spread: Array) -> Array:
         """What is averaged over the maps, from log K·u."""
@@ -127,10 +134,24 @@ class Kantorovich(Balanced):
     def log_floor(self, log_total: Array) -> Array:
         return array_namespace(log_total).full_like(log_total, -self.depth / 2)
 
+    def first_bias(self, log_bias: Array, kernel: FlooredKernel) -> Array:
+        """The measure against which the outer entropy is taken: s², where s·Ks = 1.
+
+        It is the one for which flat maps stay flat. A uniform one would ring at the edge of the
+        mask, and show where a mesh is dense.
+        """
+        if not self.sharpen:
+            return log_bias
+        xp = array_namespace(log_bias)
+        scaling = xp.exp(log_bias / 2)
+        for _ in range(BALANCING_STEPS):
+            scaling = xp.sqrt(scaling / kernel.kernel.apply(scaling))
+        return 2 * xp.log(scaling)
+
     def barycenter(
         self, pooled: Array, log_bias: Array, kernel: FlooredKernel
     ) -> tuple[Array, Array, Array | float]:
-        log_a = self.exponent * pooled
+        log_a = self.exponent * pooled + log_bias
         return log_a - log_sum_exp(log_a, axis=1), log_bias, 0.0
 
     def shift(self, masses: Array, log_total_u: Array, log_total_v: Array) -> Array | float:

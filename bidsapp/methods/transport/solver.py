@@ -155,6 +155,7 @@ class Iteration:
     def run(self, problem: Balanced, cost: Cost, device: str, tol: float, max_iter: int) -> float:
         """Iterate at one ε until the error is below ``tol``, and return the last error."""
         kernel = FlooredKernel(cost.kernel(problem.epsilon, device), problem.depth)
+        self.log_bias = problem.first_bias(self.log_bias, kernel)
         error, age = math.inf, 0
         for count in range(1, max_iter + 1):
             measure = count % CHECK_EVERY == 0 or count == max_iter

@@ -13,7 +13,8 @@ POSITIVE = Interval(0, strict=True)
 METHODS = {
     "kantorovich": (
         "Kantorovich mean (Gramfort et al., 2015) with a virtual point at {reach:g} mm",
-        " and an outer entropy of half the inner one's weight (Chizat, 2023)",
+        " and an outer entropy of half the inner one's weight (Chizat, 2023), relative to the "
+        "measure that leaves a constant map unchanged",
     ),
     "debiased": (
         "barycenter of the maps scaled to their mean mass",

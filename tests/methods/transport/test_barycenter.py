@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial import Delaunay
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
@@ -13,7 +14,15 @@ from bidsapp.methods.transport import Barycenter, roughness, solver
 from bidsapp.methods.transport.barycenter import make_cost
 from bidsapp.numerics.domain import Domain
 from bidsapp.numerics.geometry import Mesh
-from tests.benchmarks.transport_scenarios import box, focus, jittered_foci, noisy_maps, sphere
+from tests.benchmarks.transport_scenarios import (
+    box,
+    ellipsoid,
+    focus,
+    jittered_foci,
+    noisy_maps,
+    positive_faces,
+    sphere,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -39,6 +48,14 @@ def test_jittered_foci_keep_their_peak_and_mass(voxel_size, seed):
     assert found.max() > 0.9 * peak
     assert maps.mean(axis=0).max() < 0.4 * peak
     assert found.sum() == pytest.approx(maps.sum(axis=1).mean())
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_flat_maps_stay_flat_at_the_edge_of_a_mask_and_on_an_uneven_mesh(p):
+    points = np.random.default_rng(0).uniform(0, 1, (150, 2)) ** 2 * 40
+    uneven = Domain.from_mesh(np.pad(points, ((0, 0), (0, 1))), Delaunay(points).simplices)
+    for domain in (ellipsoid(300, 3.0), uneven):
+        np.testing.assert_allclose(average(domain, np.ones((2, domain.size)), p=p), 1, atol=0.02)
 
 
 def test_weights_move_the_focus_and_equal_repeats():
@@ -170,13 +187,9 @@ def test_bad_input_is_refused(domain, maps, settings, message):
 
 @pytest.mark.slow
 def test_faces_have_a_higher_peak_without_speckle(real_data):
-    images = [nib.load(path) for path in sorted(real_data.glob("faces/sub-*/func/*.nii.gz"))]
-    volumes = np.stack([image.get_fdata() for image in images])
-    inside = np.isfinite(volumes).all(axis=0)
-    domain, maps = Domain.from_mask(inside, images[0].affine), np.maximum(volumes[:, inside], 0)
+    domain, maps = positive_faces(real_data)
     found = average(domain, maps)
     gain = found.max() / maps.mean(axis=0).max()
     relative = roughness(found, domain) / np.mean([roughness(one, domain) for one in maps])
-    print(f"Peak {gain:.2f} of the mean's, roughness {relative:.2f} of a subject's")
     assert gain >= 1.1
     assert relative <= 0.85

@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.optimize import linprog
+from scipy.optimize import fsolve, linprog
 from scipy.spatial.distance import cdist
 
-from bidsapp.methods.transport import Barycenter, kernel
+from bidsapp.methods.transport import Barycenter, kernel, problems
 from tests.benchmarks.transport_scenarios import box, focus
 
 DOMAIN = box((5, 4, 1), (1, 1.5, 1))
@@ -57,13 +57,15 @@ def test_kantorovich_reaches_the_linear_programme(p, blur, reach, total, sharpen
     assert least_cost(p, reach, total, WEIGHTS @ MAPS) > 1.01 * best
 
 
-def test_the_doubly_regularised_mean_is_the_fixed_point_of_the_dense_iteration():
+def test_the_doubly_regularised_mean_is_the_fixed_point_of_the_dense_iteration(monkeypatch):
+    monkeypatch.setattr(problems, "BALANCING_STEPS", 30)
     matrix, virtual = np.exp(-(DISTANCES**2) / 2), np.exp(-(3**2) / 2)
     mass = WEIGHTS @ MAPS.sum(axis=1)
     u = maps = MAPS / mass
+    reference = fsolve(lambda s: s * (matrix @ s) - 1, np.full(20, 0.5)) ** 2
     for _ in range(2000):
         spread = u @ matrix + virtual
-        expected = np.exp(2 * WEIGHTS @ np.log(spread))
+        expected = reference * np.exp(2 * WEIGHTS @ np.log(spread))
         expected /= expected.sum()
         u = np.sqrt(u * maps / ((expected / spread) @ matrix + virtual))
     np.testing.assert_allclose(fit(MAPS, blur=2**0.5, reach=3), mass * expected, rtol=1e-4)
