@@ -44,7 +44,9 @@ class Network:
             preprocessing, _ = transformers.ImageProcessingMixin.get_image_processor_dict(folder)
         except Exception as error:  # Errors of the hub, the loader and safetensors share no base.
             cause = str(error).strip().partition("\n")[0]
-            raise MissingInput(f"The network {name!r} cannot be loaded: {cause} {_REMEDY}") from None
+            raise MissingInput(
+                f"The network {name!r} cannot be loaded: {cause} {_REMEDY}"
+            ) from None
         if loading["missing_keys"]:
             raise BadData(f"The weights of {name!r} are incomplete, so it would be partly random.")
         self.name = name

@@ -105,8 +105,7 @@ def _reconstruct(
     assert train.images is not None
     known, unknown = train.responses[:, voxels], test.responses[:, voxels]
     fitted = model.predict(train.layers, voxels)
-    variances = (model.ridge_.variance_ * (1 - model.ridge_.validation_r2_))[voxels]
-    ranking = LibraryDecoder().fit(known - fitted, variances.clip(0))
+    ranking = LibraryDecoder().fit(known - fitted, model.ridge_.noise_variance_[voxels])
     expected = fitted if library is None else model.predict(library[0], voxels)
     images = train.images if library is None else library[1]
     local = MultiscaleDecoder().fit(known, train.images, train.groups(), mapper=mapper)

@@ -77,10 +77,11 @@ class LibraryDecoder(Estimator):
     def __init__(self, n_best: int | None = None) -> None:
         self.n_best = n_best
 
-    def fit(self, residuals: ArrayLike, variances: ArrayLike | None = None) -> Self:
+    def fit(self, residuals: ArrayLike, variances: ArrayLike) -> Self:
         """Learn the noise from the encoding model's residuals (samples, voxels).
 
-        Training residuals are too small, so give the held-out ``variances`` where known.
+        These give its correlations only. Training residuals are far too small where the model
+        has many features, so ``variances`` are held-out ones: ``VoxelwiseRidge.noise_variance_``.
         """
         self.check_parameters()
         errors = check_array(residuals, dtype=float, ensure_min_samples=2)
@@ -88,7 +89,9 @@ class LibraryDecoder(Estimator):
         correlation = ledoit_wolf(errors / np.where(spread > 0, spread, 1))[0]
         correlation *= 1 - 1e-6
         np.fill_diagonal(correlation, 1)
-        spread = spread if variances is None else np.sqrt(variances)
+        spread = np.sqrt(np.asarray(variances, float))
+        if spread.shape != errors.shape[1:] or not np.isfinite(spread).all():
+            raise ValueError(f"variances must be {errors.shape[1]} numbers, none of them negative.")
         spread = np.where(spread > 0, spread, spread.max() or 1)
         self.covariance_ = correlation * np.outer(spread, spread)
         return self

@@ -22,7 +22,8 @@ class MultiscaleDecoder(Estimator):
 
     The mean of every 1×1, 1×2, 2×1 and 2×2 patch is decoded twice: from a few voxels by
     orthogonal matching pursuit, and from all by ridge. The image is the sum of the patches,
-    with weights from 0 to 1 that are fitted to out-of-fold predictions.
+    with weights from 0 to 1 that are fitted to out-of-fold predictions. The decoders of the
+    folds are averaged.
 
     Parameters
     ----------
@@ -66,13 +67,16 @@ class MultiscaleDecoder(Estimator):
         x, means = (x - centre) / spread, pixels @ patches.T / patches.sum(axis=1)
         labels = np.arange(len(x)) % 5 if groups is None else np.asarray(groups)
         folds = group_folds(labels, 5)
-        predict = partial(_held_out_patches, x, means, labels, self.n_terms)
+        fit = partial(_fit_fold, x, means, labels, self.n_terms)
         held_out = np.empty((len(x), 2 * means.shape[1]), np.float32)
-        for (_, test), predicted in zip(folds, mapper(predict, folds), strict=True):
+        decoders = np.zeros((x.shape[1], held_out.shape[1]), np.float32)
+        for (_, test), (own, predicted) in zip(folds, mapper(fit, folds), strict=True):
             held_out[test] = predicted
+            # The weights suit these decoders: a refit on all samples would be less shrunk.
+            decoders += own / len(folds)
         patches = sparse.vstack([patches, patches], format="csr")
         weights = combination_weights(held_out, patches, pixels)
-        coef = (_patch_decoders(x, means, labels, self.n_terms) * weights) @ patches
+        coef = (decoders * weights) @ patches
         self.patch_weights_ = weights.reshape(2, -1)
         self.coef_ = (coef / spread[:, None]).reshape(-1, *seen.shape[1:])
         self.intercept_ = seen.mean(axis=0) - np.tensordot(centre, self.coef_, axes=1)
@@ -104,8 +108,7 @@ def combination_weights(
 ) -> np.ndarray:
     """Weights from 0 to 1 with which ``(values * weights) @ patches`` is nearest ``pixels``.
 
-    Unbounded, a decoder that was shrunk to nothing in every fold could get a huge weight, and
-    burn a hole in the image once it is fitted again with a smaller penalty.
+    Unbounded, a decoder that was shrunk to almost nothing could get a huge weight by chance.
     """
     from scipy.optimize import Bounds, minimize
 
@@ -129,13 +132,13 @@ def combination_weights(
     return found.x * scale / norms
 
 
-def _held_out_patches(
+def _fit_fold(
     x: np.ndarray, means: np.ndarray, labels: np.ndarray, n_terms: int, fold: Fold
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
     train, test = fold
     centre, level = x[train].mean(axis=0), means[train].mean(axis=0)
     decoders = _patch_decoders(x[train] - centre, means[train] - level, labels[train], n_terms)
-    return (x[test] - centre) @ decoders
+    return decoders, (x[test] - centre) @ decoders
 
 
 def _patch_decoders(

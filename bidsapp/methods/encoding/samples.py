@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import Self
 
 import numpy as np
+from scipy.special import fdtri
 
 from bidsapp.methods.encoding.features import Layers
 from bidsapp.numerics.splits import Fold, block_folds, group_folds
@@ -21,6 +22,31 @@ def content_numbers(items: Iterable[Iterable[np.ndarray]]) -> np.ndarray:
     numbers: dict[bytes, int] = {}
     keys = (sha256(b"".join(part.tobytes() for part in item)).digest() for item in items)
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
+
+
+def remove_run_offsets(responses: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """Trial responses, less the part of each run's mean that its trials do not account for.
+
+    In a fast design the mean response of a run is nearly confounded with its baseline, so all
+    its trials share an error. Offsets are treated as a random effect, whose variance relative
+    to the trials' is pooled over voxels: where runs differ by chance only, little is removed.
+    """
+    _, codes, counts = np.unique(runs, return_inverse=True, return_counts=True)
+    n_trials, n_runs = len(codes), len(counts)
+    if not 1 < n_runs < n_trials:
+        return responses
+    own = [responses[codes == run] for run in range(n_runs)]
+    offsets = np.stack([rows.mean(axis=0, dtype=float) for rows in own])
+    offsets -= counts @ offsets / n_trials
+    within = sum(len(rows) * rows.var(axis=0, dtype=float) for rows in own) / (n_trials - n_runs)
+    between = counts @ offsets**2 / (n_runs - 1)
+    if not (varies := within > 0).any():
+        return responses
+    # Without offsets, the ratio of the two follows an F distribution.
+    excess = np.median(between[varies] / within[varies])
+    excess = max(excess / fdtri(n_runs - 1, n_trials - n_runs, 0.5) - 1, 0)
+    ratio = excess * counts / counts.mean()
+    return responses - (offsets * (ratio / (1 + ratio))[:, None]).astype(responses.dtype)[codes]
 
 
 @dataclass(frozen=True, eq=False)

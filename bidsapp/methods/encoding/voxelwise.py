@@ -41,6 +41,8 @@ class VoxelwiseRidge(MultiOutputMixin, RegressorMixin, Estimator):
         from an estimate of the leave-one-out optimum.
     validation_r2_ : ndarray of shape (n_voxels,)
         The score by which the penalty was chosen. It ranks voxels, but is optimistic.
+    noise_variance_ : ndarray of shape (n_voxels,)
+        The mean squared error of that validation.
     coef_ : ndarray of shape (n_voxels, n_features)
         Computed on access.
     intercept_ : ndarray of shape (n_voxels,)
@@ -98,6 +100,7 @@ class VoxelwiseRidge(MultiOutputMixin, RegressorMixin, Estimator):
             np.concatenate, zip(*summaries, strict=True)
         )
         self.alphas_ = grid[numbers]
+        self.noise_variance_ = self.variance_ * (1 - self.validation_r2_).clip(0)
         return self
 
     def _checked_alphas(self) -> np.ndarray | None:

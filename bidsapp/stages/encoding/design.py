@@ -11,7 +11,7 @@ from bidsapp.io.journal import listing
 from bidsapp.io.stimuli import is_film, stimulus_paths
 from bidsapp.methods.encoding import Samples
 from bidsapp.methods.encoding.features import Layers, stack_layers
-from bidsapp.methods.encoding.samples import NO_STIMULUS, content_numbers
+from bidsapp.methods.encoding.samples import NO_STIMULUS, content_numbers, remove_run_offsets
 from bidsapp.methods.hrf import TrialResponses
 from bidsapp.stages.encoding import Options, tracks
 from bidsapp.stages.encoding.tracks import COLUMNS, RECORDINGS, Stimulus
@@ -63,7 +63,7 @@ class Design:
             lags = ", ".join(f"{lag:g}" for lag in self.job.options.lags)
             samples = f"volumes, with the features delayed by {lags} s and cleaned like the data"
         else:
-            learned = "an HRF learned on the training runs"
+            learned = "an HRF learned on the training runs, less a shrunk offset for each run"
             hrf = learned if len(self.runs) > 1 else "the canonical HRF"
             samples = f"single-trial responses (Mumford et al., 2012), estimated with {hrf}"
         return f"Features came from {' and '.join(self.told)}. Samples were {samples}."
@@ -157,18 +157,18 @@ class Design:
                 f"Left out {np.sum(~usable)} of {len(usable)} trials, which have no features or "
                 "whose response cannot be estimated."
             )
-        responses = responses[usable]
+        responses, runs = responses[usable], runs[usable]
 
         def relearn(training_runs: np.ndarray) -> np.ndarray:
             again = self._trial_responses(training_runs)[usable]
             # A trial on the edge of what can be estimated may fall outside with another HRF.
             lost = np.isnan(again[:, 0])
             again[lost] = responses[lost]
-            return again
+            return remove_run_offsets(again, runs)
 
         onsets = np.concatenate([run.trials["onset"] for run in self.runs])[usable]
-        images = self.images_from(layers)
-        return Samples(layers, responses, runs[usable], onsets, stimuli[usable], images, False, relearn)
+        images, levelled = self.images_from(layers), remove_run_offsets(responses, runs)
+        return Samples(layers, levelled, runs, onsets, stimuli[usable], images, relearn=relearn)
 
     def _volumes(self) -> Samples:
         lags, parts, means, rest = self.job.options.lags, [], [], []

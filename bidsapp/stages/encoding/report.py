@@ -19,11 +19,14 @@ def report(results: Results) -> Iterator[Block]:
     overall = results.one("statmap", stat="r2", desc="encoding")
     r2, domain = overall.map()
     predictable = results.one("statmap", desc="predictable").map()[0] > 0
-    about = overall.metadata
+    identification = results.one("scores", desc="identification")
+    about, summary = overall.metadata, identification.metadata
     yield Text(
         f"{predictable.sum()} of {len(r2)} locations are predicted better than chance (FDR 5%), "
         f"from {sum(about['Layers'].values())} features of {about['NumberOfSamples']} "
-        f"{about['Samples']}. The highest held-out R² is {r2.max():.2f}."
+        f"{about['Samples']}. The highest held-out R² is {r2.max():.2f}. "
+        f"{summary['Accuracy']:.1%} of held-out stimuli were identified; chance is "
+        f"{summary['Chance']:.1%} (permutation p = {summary['PValue']:.2g})."
     )
     yield Viewer(
         np.where(predictable, r2, 0),
@@ -35,13 +38,10 @@ def report(results: Results) -> Iterator[Block]:
     )
     if predictable.any():
         yield from _layers(results, predictable)
-    identification = results.one("scores", desc="identification")
-    summary = identification.metadata
     yield Heading("Identification")
     yield Table(
         identification.table(),
-        f"{summary['Accuracy']:.1%} of held-out stimuli were identified; chance is "
-        f"{summary['Chance']:.1%} (permutation p = {summary['PValue']:.2g}).",
+        "The share of each fold's responses that were matched to the right held-out stimulus.",
     )
     yield from _reconstructions(results)
     for written in results.find("statmap", stat="t", desc="synthesized")[:N_CONTRASTS]:
@@ -118,7 +118,10 @@ def _reconstructions(results: Results) -> Iterator[Block]:
             row.imshow(np.hstack(framed), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
             row.set(ylabel=label, xticks=[], yticks=[], frame_on=False)
         yield Heading("Reconstruction")
-        yield Figure(figure, "Held-out stimuli, evenly spaced and not chosen for their quality, all on one grey scale.")
+        yield Figure(
+            figure,
+            "Held-out stimuli, evenly spaced and not chosen for quality, on one grey scale.",
+        )
         yield Table(
             results.one("scores", desc="reconstruction").table(),
             "Agreement with what was seen, after the mean training image is subtracted from both.",

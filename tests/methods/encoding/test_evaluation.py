@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from bidsapp.methods import encoding
 from bidsapp.methods.encoding import LayerEncoder, Samples
-from bidsapp.methods.encoding.samples import GAP
+from bidsapp.methods.encoding.samples import GAP, remove_run_offsets
 
 
 def layered(n_samples=160, seed=0):
@@ -26,7 +26,7 @@ def layered(n_samples=160, seed=0):
 
 def test_voxels_select_the_layer_that_drives_them():
     samples = layered()
-    scores = encoding.layer_scores(samples, LayerEncoder())
+    scores = np.stack(list(encoding.evaluate(samples, LayerEncoder()).layer_r2.values()))
     np.testing.assert_array_equal(scores[:, :30].argmax(axis=0), np.repeat([0, 1, 2], 10))
     slopes = encoding.depth_slope(scores)
     np.testing.assert_allclose(slopes, np.polyfit([0, 0.5, 1], scores, 1)[0], atol=1e-9)
@@ -66,6 +66,18 @@ def test_remembering_a_repeated_stimulus_earns_nothing():
         assert not set(samples.runs[train]) & set(samples.runs[test])
     assert len(set(zip(stimuli, samples.groups(), strict=True))) == 30
     assert encoding.evaluate(samples, LayerEncoder()).r2.mean() <= 0
+
+
+def test_run_offsets_are_removed_only_as_far_as_they_exist():
+    rng, runs = np.random.default_rng(0), np.repeat([0, 2, 5], [10, 20, 30])
+    responses = rng.normal(3, 1, (60, 2000))
+    responses[:, 0] = 7
+    assert np.std(remove_run_offsets(responses, runs) - responses) < 0.03
+    shifted = responses + 2 * rng.normal(size=(6, 2000))[runs]
+    levelled = remove_run_offsets(shifted, runs)
+    np.testing.assert_allclose(levelled.std(axis=0).mean(), 1, atol=0.03)
+    for labels in (np.zeros(60), np.arange(60)):
+        np.testing.assert_array_equal(remove_run_offsets(shifted, labels), shifted)
 
 
 def test_one_run_is_cut_into_blocks_with_gaps():

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bidsapp.methods.encoding import gabor_energy, lagged_features, motion_energy, pool_activations
-from bidsapp.methods.encoding.features import thumbnails
+from bidsapp.methods.encoding.features import LUMINANCE, thumbnails
 
 POSITION = np.arange(96) / 96
 
@@ -18,8 +18,9 @@ def grating(cycles, angle=0.0, phase=0.0):
 def test_a_grating_excites_its_octave_and_orientation_in_any_phase(cycles, orientation):
     images = np.stack([grating(cycles, np.pi * orientation / 8, phase) for phase in (0, 0.25)])
     channels = {
-        name: rows.reshape(2, 9, -1)[:, :8].mean(axis=2)
+        name: rows.reshape(2, 8, -1).mean(axis=2)
         for name, rows in gabor_energy(images).items()
+        if name != LUMINANCE
     }
     assert max(channels, key=lambda name: channels[name].max()) == f"gabor{cycles}"
     energy = channels[f"gabor{cycles}"]
@@ -29,9 +30,10 @@ def test_a_grating_excites_its_octave_and_orientation_in_any_phase(cycles, orien
 
 
 def test_a_uniform_image_has_luminance_but_no_energy():
-    rows = gabor_energy(np.full((1, 28, 40, 3), 255, np.uint8))["gabor8"].reshape(9, -1)
-    np.testing.assert_allclose(rows[:8], 0, atol=1e-3)
-    np.testing.assert_allclose(rows[8], 0.5, atol=1e-5)
+    layers = gabor_energy(np.full((1, 28, 40, 3), 255, np.uint8))
+    assert list(layers) == ["gabor8", "gabor4", "gabor2", LUMINANCE]
+    np.testing.assert_allclose(layers.pop(LUMINANCE), 0.5, atol=1e-5)
+    np.testing.assert_allclose(np.hstack(list(layers.values())), 0, atol=1e-3)
 
 
 def test_motion_energy_tells_direction_and_ignores_batches():

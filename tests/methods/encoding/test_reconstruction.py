@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 from scipy.stats import multivariate_normal
 from sklearn.linear_model import orthogonal_mp
 
@@ -37,11 +38,23 @@ def test_decoders_trained_on_random_patterns_draw_a_shape():
     np.testing.assert_array_equal(model.predict(responses[-1:]) > 0.5, cross)
 
 
+def test_reconstructions_from_two_noisy_runs_keep_their_contrast():
+    rng = np.random.default_rng(0)
+    causes = rng.normal(size=(300, 12))
+    images = gaussian_filter(rng.normal(size=(12, 10, 10)), (0, 1.5, 1.5))
+    images = np.tensordot(causes, images, axes=1)
+    responses = np.tile(causes, 10) + 1.5 * rng.normal(size=(300, 120))
+    model = MultiscaleDecoder().fit(responses[:80], images[:80], np.arange(80) // 40)
+    found = model.predict(responses[80:])
+    # A decoder that is neither too bold nor too timid has a slope of one.
+    assert np.polyfit(found.ravel(), images[80:].ravel(), 1)[0] == pytest.approx(1, abs=0.2)
+
+
 def test_candidates_are_ranked_by_their_likelihood():
     rng = np.random.default_rng(0)
     residuals = rng.normal(size=(200, 6)) @ rng.normal(size=(6, 6))
     predicted, images = rng.normal(size=(50, 6)), rng.random((50, 3, 3))
-    model = LibraryDecoder(n_best=2).fit(residuals)
+    model = LibraryDecoder(n_best=2).fit(residuals, residuals.var(axis=0))
     (order,) = model.rank(predicted[[17]], predicted)
     assert order[0] == 17
     likelihood = multivariate_normal(predicted[17], model.covariance_).logpdf(predicted)
@@ -68,9 +81,10 @@ def test_digits_are_identified_and_reconstructed(real_data):
     assert hits >= 6
 
     fitted = model.predict(train, voxels)
+    ranking = LibraryDecoder().fit(known - fitted, model.ridge_.noise_variance_[voxels])
     found = {
         "local": MultiscaleDecoder().fit(known, images[:90]).predict(unknown),
-        "library": LibraryDecoder().fit(known - fitted).reconstruct(unknown, fitted, images[:90]),
+        "library": ranking.reconstruct(unknown, fitted, images[:90]),
     }
     for name, pictures in found.items():
         scores = encoding.reconstruction_scores(images[90:], pictures, images[:90].mean(axis=0))
