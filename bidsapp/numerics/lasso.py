@@ -69,7 +69,7 @@ def lasso_cv(
 
 
 def nodewise_homotopy(X: np.ndarray, alphas: np.ndarray) -> np.ndarray:
-    """The exact ``coefs`` of :func:`nodewise_lasso`, which is slower when rows are few."""
+    """The exact ``coefs`` of :func:`nodewise_lasso`, and the faster way when rows are few."""
     n, p = X.shape
     columns, coefs = np.array(X.T, float, order="C"), np.empty((p, p))
     for j, penalty in enumerate(n * alphas[:, None]):

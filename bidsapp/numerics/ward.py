@@ -12,9 +12,13 @@ from bidsapp.numerics.jit import kernel
 # A heap entry is one integer: the bits of a float32 cost, which sort like it, above a cluster.
 CLUSTER_BITS = 32
 NO_ENTRY = np.iinfo(np.int64).max
+# The cost of a merge beyond the limit on extent, far above that of any other.
+OVERSIZED = 1e28
 
 
-def ward(X: np.ndarray, edges: np.ndarray, n_clusters: int) -> np.ndarray:
+def ward(
+    X: np.ndarray, edges: np.ndarray, n_clusters: int, positions: np.ndarray | None = None
+) -> np.ndarray:
     """Cluster the columns of ``X`` by always making the merge that adds the least variance.
 
     Parameters
@@ -26,6 +30,9 @@ def ward(X: np.ndarray, edges: np.ndarray, n_clusters: int) -> np.ndarray:
     n_clusters : int
         How many clusters to leave. Clusters are always connected, so a graph in more pieces
         than this gives one cluster for each piece.
+    positions : ndarray of shape (n_columns, n_axes), optional
+        Where the columns lie, in units of the largest extent wanted. A merge whose bounding box
+        has a diagonal above 1 is made only when no other is left, the smallest first.
 
     Returns
     -------
@@ -45,11 +52,16 @@ def ward(X: np.ndarray, edges: np.ndarray, n_clusters: int) -> np.ndarray:
     if extent and not 1e-6 < extent < 1e6:
         centroids /= extent  # Squares would leave the range of float32.
     n_merges = max(n_columns - n_clusters, 0)
-    return _agglomerate(centroids, np.ascontiguousarray(edges), n_merges)
+    positions = np.empty((n_columns, 0)) if positions is None else positions
+    # The lower corner and the negated upper one, so that a minimum unites two boxes.
+    boxes = np.array(np.hstack([positions, -positions]), np.float32, order="C")
+    return _agglomerate(centroids, boxes, np.ascontiguousarray(edges), n_merges)
 
 
 @kernel
-def _agglomerate(centroids: np.ndarray, edges: np.ndarray, n_merges: int) -> np.ndarray:
+def _agglomerate(
+    centroids: np.ndarray, boxes: np.ndarray, edges: np.ndarray, n_merges: int
+) -> np.ndarray:
     n_columns = len(centroids)
     n_nodes = n_columns + n_merges
     parent = np.arange(n_nodes).astype(np.int32)
@@ -72,15 +84,20 @@ def _agglomerate(centroids: np.ndarray, edges: np.ndarray, n_merges: int) -> np.
     new = n_columns
     while new < n_nodes and heap[0] != NO_ENTRY:
         node = heap[0] & ((1 << CLUSTER_BITS) - 1)
-        entry, partner = NO_ENTRY, -1
+        entry, pair = NO_ENTRY, -1
         if parent[node] == node:
-            entry, partner = _cheapest_pair(node, start, neighbours, cost_bits, parent)
+            entry, pair = _cheapest_pair(node, start, neighbours, cost_bits, parent)
         if entry == heap[0]:
+            partner = np.int64(neighbours[pair])
+            extent = _squared_extent(boxes, row[node], row[partner])
+            if extent > 1 and costs[pair] < OVERSIZED / 2:
+                costs[pair] = OVERSIZED * min(extent, 1e9)
+                continue
             if start[new] + 2 * len(edges) > len(neighbours):
                 _compact(new, start, neighbours, costs, parent)
             parent[node] = parent[partner] = seen[new] = new
             row[new] = row[partner]
-            _merge_centroids(centroids, size, row[new], row[node])
+            _merge(centroids, boxes, size, row[new], row[node])
             end = start[new]
             for half in (node, partner):
                 for k in range(start[half], start[half + 1]):
@@ -145,7 +162,20 @@ def _cost(centroids: np.ndarray, size: np.ndarray, first: int, second: int) -> f
 
 
 @kernel
-def _merge_centroids(centroids: np.ndarray, size: np.ndarray, kept: int, absorbed: int) -> None:
+def _squared_extent(boxes: np.ndarray, first: int, second: int) -> float:
+    n_axes, squares = boxes.shape[1] // 2, 0.0
+    for k in range(n_axes):
+        low = min(boxes[first, k], boxes[second, k])
+        squares += (low + min(boxes[first, n_axes + k], boxes[second, n_axes + k])) ** 2
+    return squares
+
+
+@kernel
+def _merge(
+    centroids: np.ndarray, boxes: np.ndarray, size: np.ndarray, kept: int, absorbed: int
+) -> None:
+    for k in range(boxes.shape[1]):
+        boxes[kept, k] = min(boxes[kept, k], boxes[absorbed, k])
     size[kept] += size[absorbed]
     share = size[absorbed] / size[kept]
     target, source = centroids[kept], centroids[absorbed]
@@ -157,14 +187,14 @@ def _merge_centroids(centroids: np.ndarray, size: np.ndarray, kept: int, absorbe
 def _cheapest_pair(
     node: int, start: np.ndarray, neighbours: np.ndarray, cost_bits: np.ndarray, parent: np.ndarray
 ) -> tuple[int, int]:
-    """The heap entry of a cluster, and the neighbour that it would merge with."""
-    entry, partner = NO_ENTRY, -1
+    """The heap entry of a cluster, and where its lists hold the neighbour to merge with."""
+    entry, pair = NO_ENTRY, -1
     for k in range(start[node], start[node + 1]):
         other = neighbours[k]
         candidate = (np.int64(cost_bits[k]) << CLUSTER_BITS) | node
         if other < node and candidate < entry and parent[other] == other:
-            entry, partner = candidate, other
-    return entry, partner
+            entry, pair = candidate, k
+    return entry, pair
 
 
 @kernel

@@ -10,6 +10,7 @@ from bidsapp.numerics.lasso import (
     SMALLEST_PENALTY,
     lasso_cv,
     lasso_path,
+    nodewise_homotopy,
     nodewise_lasso,
 )
 
@@ -72,6 +73,7 @@ def test_nodewise_regressions_equal_separate_lassos(n):
     alphas = np.linspace(0.02, 0.1, 30)
     coefs, converged = nodewise_lasso(X.T @ X / n, alphas, tol=1e-4)
     assert converged
+    np.testing.assert_allclose(X @ nodewise_homotopy(X, alphas), X @ coefs, atol=2e-3)
     for j in range(30):
         exact = lasso_path(np.delete(X, j, axis=1), X[:, j], [alphas[j]])[0]
         np.testing.assert_allclose(X @ coefs[:, j], X @ np.insert(exact, j, 0), atol=2e-3)

@@ -14,7 +14,7 @@ def box(*shape):
     return Domain.from_mask(np.ones(shape), np.eye(4))
 
 
-def ward_by_definition(X, edges, n_clusters):
+def ward_by_definition(X, edges, n_clusters, positions):
     labels = np.arange(X.shape[1])
 
     def spread(members):
@@ -22,7 +22,8 @@ def ward_by_definition(X, edges, n_clusters):
 
     def cost(pair):
         first, second = labels == pair[0], labels == pair[1]
-        return spread(first | second) - spread(first) - spread(second)
+        extent = 0 if positions is None else np.linalg.norm(np.ptp(positions[first | second], 0))
+        return max(extent, 1), spread(first | second) - spread(first) - spread(second)
 
     for _ in range(X.shape[1] - n_clusters):
         if pairs := {(a, b) for a, b in labels[edges] if a != b}:
@@ -35,9 +36,10 @@ def ward_by_definition(X, edges, n_clusters):
 def test_any_graph_is_clustered_as_the_definition_says(seed, n_edges, n_clusters):
     rng = np.random.default_rng(seed)
     X, edges = rng.normal(size=(3, 14)), rng.integers(14, size=(n_edges, 2))
-    labels = ward(X, edges, n_clusters)
-    assert adjusted_rand_score(labels, ward_by_definition(X, edges, n_clusters)) == 1
-    assert set(labels) == set(range(labels.max() + 1))
+    for positions in (None, rng.uniform(size=(14, 5)) * 0.7):
+        labels = ward(X, edges, n_clusters, positions)
+        assert adjusted_rand_score(labels, ward_by_definition(X, edges, n_clusters, positions)) == 1
+        assert set(labels) == set(range(labels.max() + 1))
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1, 1e25])

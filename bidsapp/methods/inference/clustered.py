@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bidsapp.methods.base import Estimator
 from bidsapp.methods.inference.design import Rows, prepare_rows
-from bidsapp.methods.inference.diameters import cluster_diameters
+from bidsapp.methods.inference.diameters import cluster_diameters, extent_limit
 from bidsapp.methods.inference.estimators import DesparsifiedLasso, Knockoffs, WeightTest
 from bidsapp.methods.inference.evidence import Evidence, aggregate
 from bidsapp.numerics.clustering import cluster_means
@@ -36,6 +36,7 @@ def cluster_and_test(
     rows: Rows,
     edges: np.ndarray,
     coordinates: np.ndarray,
+    extent: float,
     test: WeightTest,
     n_clusters: int,
     n_rows: int,
@@ -43,7 +44,8 @@ def cluster_and_test(
 ) -> Clustering:
     """Cluster on ``n_rows`` random rows, never looking at the target, and test on all rows."""
     rng = np.random.default_rng(seed)
-    labels = ward(rows.X[rng.permutation(len(rows.y))[:n_rows]], edges, n_clusters)
+    drawn = rows.X[rng.permutation(len(rows.y))[:n_rows]]
+    labels = ward(drawn, edges, n_clusters, coordinates / extent)
     means = cluster_means(rows.X, labels).astype(float)
     means /= np.maximum(np.sqrt(np.mean(means**2, axis=0)), np.finfo(float).eps)
     evidence = test.evidence(rows._replace(X=means), rng)
@@ -97,9 +99,10 @@ class ClusteredTest(Estimator, ABC):
         self.check_parameters()
         test = self._cluster_test()
         test.check_parameters()
-        rows, tested = prepare_rows(
+        rows, spreads = prepare_rows(
             X, y, groups, covariates, independent=test.needs_independent_rows
         )
+        tested = spreads > 0
         domain = as_domain(self.mask, len(tested)).restrict(tested)
         # Each island takes a cluster of its own, and must not starve the rest of the mask.
         n_pieces = connected_components(domain.adjacency, directed=False)[0]
@@ -112,6 +115,7 @@ class ClusteredTest(Estimator, ABC):
             rows,
             domain.edges,
             domain.coordinates,
+            extent_limit(domain.coordinates, self.n_clusters_),
             test,
             self.n_clusters_,
             round(n_rows),
@@ -185,6 +189,7 @@ class ECDL(ClusteredTest):
 class CDL(ClusteredTest):
     """The clustered desparsified lasso: :class:`ECDL` with one clustering, on all samples."""
 
+    parameter_ranges: ClassVar = {"n_clusters": Interval(1, integer=True)}
     n_clusterings = 1
 
     def __init__(self, mask: Any, n_clusters: int = 500, random_state: RandomState = 0):

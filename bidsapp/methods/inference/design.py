@@ -39,7 +39,7 @@ def prepare_rows(
     *,
     independent: bool,
 ) -> tuple[Rows, np.ndarray]:
-    """The rows to test, and which columns of ``X`` vary and so are part of them.
+    """The rows to test, and the spread of each column of ``X``: 0 if it is not part of them.
 
     With ``independent``, each group is reduced to a single row.
     """
@@ -63,9 +63,9 @@ def prepare_rows(
     spread = np.sqrt(np.mean(target**2))
     if spread < 1e-6:
         raise ValueError("The covariates explain the whole target, which leaves nothing to test.")
-    columns, varies = _standardised_columns(X, combination.astype(np.float32))
+    columns, spreads = _standardised_columns(X, combination.astype(np.float32))
     dependent = codes.max() + 1 < len(codes)
-    return Rows(columns, target / spread, codes if dependent else None), varies
+    return Rows(columns, target / spread, codes if dependent else None), spreads
 
 
 def deal_folds(rows: Rows, n_folds: int, rng: np.random.Generator) -> np.ndarray:
@@ -137,7 +137,7 @@ def _combine_groups(
 def _standardised_columns(X: np.ndarray, combination: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One float32 copy, made a few columns at a time."""
     columns = np.empty((len(combination), X.shape[1]), np.float32)
-    varies = np.zeros(X.shape[1], bool)
+    spreads = np.zeros(X.shape[1])
     kept = 0
     for chunk in chunks(X.shape[1], COLUMNS_PER_CHUNK):
         block = X[:, chunk].astype(float)
@@ -145,12 +145,13 @@ def _standardised_columns(X: np.ndarray, combination: np.ndarray) -> tuple[np.nd
             raise ValueError("X contains NaN or infinite values.")
         # Offsets and units go before the precision drops. The combination cancels constants.
         block -= block[0].copy()
-        block /= np.maximum(np.abs(block).max(axis=0), np.finfo(float).tiny)
-        block = combination @ block.astype(np.float32)
+        units = np.maximum(np.abs(block).max(axis=0), np.finfo(float).tiny)
+        block = combination @ (block / units).astype(np.float32)
         spread = np.sqrt(np.mean(block**2, axis=0))
-        varies[chunk] = keep = spread > 1e-5
+        keep = spread > 1e-5
+        spreads[chunk] = keep * spread * units
         columns[:, kept : kept + keep.sum()] = block.compress(keep, axis=1) / spread[keep]
         kept += keep.sum()
     if not kept:
         raise ValueError("No column of X varies once the mean and covariates are removed.")
-    return np.ascontiguousarray(columns[:, :kept]), varies
+    return np.ascontiguousarray(columns[:, :kept]), spreads

@@ -1,9 +1,21 @@
 """How far clusters reach, which sets the spatial tolerance of a clustered test."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from bidsapp.numerics.clustering import cluster_means
 from bidsapp.numerics.jit import kernel
+
+# The limit on a cluster's bounding box, in radii of a ball of the mean size, whose own box has 3.5.
+EXTENT_IN_RADII = 6
+
+
+def extent_limit(coordinates: np.ndarray, n_clusters: int) -> float:
+    """How far a cluster may stretch. Unchecked, a few wind through the brain and set δ."""
+    size = max(2, -(-len(coordinates) // n_clusters))
+    centres = coordinates[:: -(-len(coordinates) // 100)]
+    radii = KDTree(coordinates, balanced_tree=False).query(centres, [size])[0]
+    return float(EXTENT_IN_RADII * np.median(radii)) or np.inf
 
 
 def cluster_diameters(coordinates: np.ndarray, labels: np.ndarray) -> np.ndarray:

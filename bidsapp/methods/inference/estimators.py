@@ -11,7 +11,7 @@ from bidsapp.methods.inference.design import Rows, prepare_rows
 from bidsapp.methods.inference.evidence import Evidence, aggregate
 from bidsapp.methods.inference.knockoffs import knockoff_filter
 from bidsapp.methods.inference.weights import corrected_ridge, desparsified_lasso, single_split
-from bidsapp.numerics.fanout import RandomState
+from bidsapp.numerics.fanout import RandomState, spawn_seeds
 from bidsapp.numerics.ranges import Interval
 
 
@@ -34,10 +34,12 @@ class WeightTest(Estimator, ABC):
     ) -> Self:
         """Test each column of ``X``. The arguments are those of :meth:`ECDL.fit`."""
         self.check_parameters()
-        rows, tested = prepare_rows(
+        rows, spreads = prepare_rows(
             X, y, groups, covariates, independent=self.needs_independent_rows
         )
-        rng = np.random.default_rng(self.random_state)
+        tested = spreads > 0
+        # Knockoffs drawn from the very seed that simulated the data would repeat its noise.
+        rng = np.random.default_rng(spawn_seeds(self.random_state, 1))
         found = self.evidence(rows._replace(X=rows.X.astype(float)), rng).expand(tested)
         found.warn_unless_converged()
         self.pvalues_, self.corrected_pvalues_, self.z_ = found.pvalues, found.corrected, found.z

@@ -15,8 +15,9 @@ def draw_knockoffs(X: np.ndarray, correlation: np.ndarray, rng: np.random.Genera
     """Columns that are correlated like those of ``X``, and with them, but drawn without ``y``."""
     values, vectors = linalg.eigh(correlation, driver="evd")
     values = np.maximum(values, 1e-10)
-    # Each knockoff has a correlation of 1 − gap with its original.
-    gap = min(1.0, 2 * values[0])
+    # Each knockoff has a correlation of 1 − gap with its original. Twice this gap is possible,
+    # but lets the error of an estimated correlation through as false discoveries.
+    gap = values[0]
     noise = rng.standard_normal(X.shape) * np.sqrt(gap * (2 - gap / values))
     return (X @ vectors * (1 - gap / values) + noise) @ vectors.T
 

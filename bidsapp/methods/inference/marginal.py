@@ -41,6 +41,11 @@ class MarginalTest(Estimator):
     ----------
     n_flips : int
         How many random flips to draw.
+    prior_dof : float
+        The maximum is taken over t statistics whose variance is pooled with the median over
+        columns, which counts as this many degrees of freedom (after Smyth, 2004). Columns that
+        are quiet by chance then no longer set the threshold in a small sample. It suits columns
+        in one unit; the correction is valid either way.
     random_state : int, Generator or None
 
     Attributes
@@ -51,10 +56,11 @@ class MarginalTest(Estimator):
         Corrected for the familywise error.
     """
 
-    parameter_ranges: ClassVar = {"n_flips": Interval(1, integer=True)}
+    parameter_ranges: ClassVar = {"n_flips": Interval(1, integer=True), "prior_dof": Interval(0)}
 
-    def __init__(self, n_flips: int = 1999, random_state: RandomState = 0):
+    def __init__(self, n_flips: int = 1999, prior_dof: float = 0, random_state: RandomState = 0):
         self.n_flips = n_flips
+        self.prior_dof = prior_dof
         self.random_state = random_state
 
     def fit(
@@ -68,16 +74,19 @@ class MarginalTest(Estimator):
     ) -> Self:
         """Test each column of ``X``. The arguments are those of :meth:`ECDL.fit`."""
         self.check_parameters()
-        rows, tested = prepare_rows(X, y, groups, covariates, independent=True)
-        n, p = rows.X.shape
+        rows, spreads = prepare_rows(X, y, groups, covariates, independent=True)
+        (n, p), tested = rows.X.shape, spreads > 0
+        # The pooled t rises with the correlation over this factor, which no flip changes.
+        ratios = np.median(spreads[tested]) / spreads[tested]
+        damping = np.hypot(1, np.sqrt(self.prior_dof / n) * ratios)
         target = (rows.y / n).astype(np.float32)
         flips = np.random.default_rng(self.random_state).choice([-1, 1], (self.n_flips, n))
-        work = partial(_largest_correlations, (flips * target).astype(np.float32), rows.X)
+        work = partial(_largest_correlations, (flips * target).astype(np.float32), rows.X, damping)
         maxima = np.sort(np.max(list(mapper(work, chunks(p, 2 * COLUMNS_PER_CHUNK))), axis=0))
 
         r = np.clip(target @ rows.X, -1 + 1e-7, 1 - 1e-7).astype(float)
         # The margin lets a flip that changes nothing tie with the data, despite rounding.
-        as_large = self.n_flips - np.searchsorted(maxima, np.abs(r) - 1e-5)
+        as_large = self.n_flips - np.searchsorted(maxima, np.abs(r) / damping - 1e-5)
         z = t_to_z(r * np.sqrt((n - 1) / (1 - r**2)), n - 1)
         found = Evidence(np.sign(r), z_to_p(z), (1 + as_large) / (1 + self.n_flips)).expand(tested)
         self.pvalues_, self.corrected_pvalues_, self.z_ = found.pvalues, found.corrected, found.z
@@ -85,5 +94,7 @@ class MarginalTest(Estimator):
         return self
 
 
-def _largest_correlations(targets: np.ndarray, X: np.ndarray, columns: slice) -> np.ndarray:
-    return np.abs(targets @ X[:, columns]).max(axis=1)
+def _largest_correlations(
+    targets: np.ndarray, X: np.ndarray, damping: np.ndarray, columns: slice
+) -> np.ndarray:
+    return np.abs(targets @ (X[:, columns] / damping[columns]).astype(np.float32)).max(axis=1)

@@ -19,7 +19,7 @@ class Estimates(NamedTuple):
 
     coef: np.ndarray
     errors: np.ndarray
-    dof: int
+    dof: float | np.ndarray
     converged: bool = True
 
     @property
@@ -54,16 +54,20 @@ def desparsified_lasso(rows: Rows, fraction: float | None, rng: np.random.Genera
     sigma, dof = noise_level(rows, pilot.coef)
     if groups is None:
         coef, errors = pilot.coef + (y - X @ pilot.coef) @ scores, sigma * norms
+        dofs = np.full(len(coef), dof)
     else:
         # A fit absorbs the noise that a group's rows share, so residuals come from the folds
         # that left the group out. Their sums by group are independent (Liang and Zeger, 1986).
         held_out = pilot.fold_coefs[folds]
         residuals = y - np.sum(X * held_out, axis=1)
-        sums = ((groups == np.arange(groups.max() + 1)[:, None]) * residuals) @ scores
+        members = groups == np.arange(groups.max() + 1)[:, None]
+        sums = (members * residuals) @ scores
         coef = np.sum(scores * X * held_out, axis=0) + sums.sum(axis=0)
         errors = np.maximum(np.linalg.norm(sums, axis=0), sigma * norms)
-        dof = min(dof, len(sums) - 1)
-    return Estimates(coef, np.where(norms > 0, errors, np.inf), dof, converged)
+        # Groups that weigh unequally in an estimate count as fewer.
+        shares = members @ (scores * X)
+        dofs = np.clip(1 / np.maximum(np.sum(shares**2, axis=0), 1 / len(sums)) - 1, 1, dof)
+    return Estimates(coef, np.where(norms > 0, errors, np.inf), dofs, converged)
 
 
 def _nodewise_residuals(X: np.ndarray, fraction: float | None) -> tuple[np.ndarray, bool]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MIN_SUBJECTS = 5
 MOST_CLUSTERS = 500
+PRIOR_DOF = 4
 TESTS = {
     "ecdl": "the desparsified lasso (Zhang and Zhang, 2014)",
     "cdl": "the desparsified lasso (Zhang and Zhang, 2014)",
@@ -92,7 +93,8 @@ def _methods_text(options: Options) -> str:
         f"{clusterings}, and each cluster's weight in a linear decoder was tested by "
         f"{TESTS[options.method]}. {correction}, up to a spatial tolerance equal to the largest "
         "cluster diameter (Chevalier et al., 2021). The result was crossed with location-wise "
-        "t-tests, corrected by their maximum under sign flips (Weichwald et al., 2015)."
+        "t-tests (Weichwald et al., 2015), corrected by their maximum under sign flips, with the "
+        f"median variance over locations pooled in as {PRIOR_DOF} degrees of freedom."
     )
 
 

@@ -7,7 +7,17 @@ import pandas as pd
 
 from bidsapp.io.results import Results
 from bidsapp.methods.inference import Relevance
-from bidsapp.report.blocks import MOST_CLUSTERS, Block, Figure, Heading, Table, Text, Viewer
+from bidsapp.numerics.domain import Domain
+from bidsapp.report.blocks import (
+    MOST_CLUSTERS,
+    Block,
+    Figure,
+    Heading,
+    Table,
+    Text,
+    Viewer,
+    clusters,
+)
 from bidsapp.report.brains import brain_map, glass_brain, is_volume
 
 REGION_COLUMNS = {axis: f"{axis} (mm)" for axis in "xyz"} | {
@@ -45,9 +55,23 @@ COLOURS = {
 
 
 def report(results: Results) -> Iterator[Block]:
+    yield _summary(results)
     yield from _selection(results)
+    yield Heading("Each location on its own")
+    yield from _marginal(results)
     yield Heading("Encoding and decoding")
     yield from _relevance(results)
+
+
+def _summary(results: Results) -> Text:
+    written = results.one("regions", desc="ecdl")
+    about, count = written.metadata, len(written.table())
+    related, _ = _marginal_detections(results)
+    return Text(
+        f"{about['Question']}. Regions that add to the rest of the map, at a {about['ErrorRate']} "
+        f"of {about['Alpha']:g} and within δ = {about['DeltaMm']:.0f} mm: {count or 'none'}. "
+        f"Locations that are significant on their own: {np.count_nonzero(related) or 'none'}."
+    )
 
 
 def _selection(results: Results) -> Iterator[Block]:
@@ -63,7 +87,8 @@ def _selection(results: Results) -> Iterator[Block]:
     if regions.empty:
         yield Text(
             "No region is selected. That is no evidence of absence: showing that a region adds "
-            "to all the others takes far more samples than showing that it responds."
+            "to all the others takes far more samples than showing that it responds, above all "
+            "when several regions carry the same information."
         )
     else:
         selected, _ = results.one("statmap", stat="z", desc="selected").map()
@@ -86,6 +111,28 @@ def _selection(results: Results) -> Iterator[Block]:
             ),
             f"Not corrected, and so no finding. {sign}",
         )
+
+
+def _marginal_detections(results: Results) -> tuple[np.ndarray, Domain]:
+    """The marginal z where it is significant, and 0 elsewhere."""
+    z, domain = results.one("statmap", stat="z", desc="marginal").map()
+    cases, _ = results.one("statmap", stat="relevance", desc="ecdl").map()
+    return np.where(np.isin(cases, [Relevance.ENCODING_ONLY, Relevance.BOTH]), z, 0), domain
+
+
+def _marginal(results: Results) -> Iterator[Block]:
+    about = results.one("statmap", stat="z", desc="marginal").metadata
+    z, domain = _marginal_detections(results)
+    rule = f"significant on its own at a familywise error of {about['Alpha']:g}"
+    if not z.any():
+        yield Text(f"No location is {rule}.")
+        return
+    title = "Marginal test"
+    yield Figure(
+        glass_brain(z, domain, title=title, unit="z", threshold=0, template=results.in_mni),
+        f"Each location shown is {rule}. Positive values point to {about['PositiveMeans']}.",
+    )
+    yield clusters(z, domain, 0, title="Significant locations", unit="z")
 
 
 def _relevance(results: Results) -> Iterator[Block]:

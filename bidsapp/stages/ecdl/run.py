@@ -22,7 +22,7 @@ from bidsapp.methods.inference import (
 )
 from bidsapp.numerics.domain import Domain
 from bidsapp.numerics.peaks import cluster_table
-from bidsapp.stages.ecdl import MOST_CLUSTERS, Options
+from bidsapp.stages.ecdl import MOST_CLUSTERS, PRIOR_DOF, Options
 from bidsapp.stages.ecdl.samples import Samples, paired_samples, trait_samples, trial_samples
 from bidsapp.stages.job import Job
 
@@ -56,12 +56,14 @@ def _infer(job: Job[Options], samples: Samples) -> Iterator[Output]:
         domain, n_clusters, n_clusterings=options.n_clusterings, random_state=job.seed
     )
     model.fit(*data, mapper=job.mapper("Testing clusterings"))
-    marginal = MarginalTest(random_state=job.seed).fit(*data, mapper=job.mapper("Flipping signs"))
+    marginal = MarginalTest(prior_dof=PRIOR_DOF, random_state=job.seed)
+    marginal.fit(*data, mapper=job.mapper("Flipping signs"))
 
     selected = model.corrected_pvalues_ <= options.alpha
     selected_z = np.where(selected, model.z_, 0)
     regions = _regions(model, selected_z, domain)
-    relevance = cross_relevance(marginal.corrected_pvalues_ <= options.alpha, selected)
+    related = marginal.corrected_pvalues_ <= options.alpha
+    relevance = cross_relevance(related, selected)
     shared = samples.metadata | {
         "Question": samples.question,
         "PositiveMeans": samples.positive,
@@ -83,7 +85,8 @@ def _infer(job: Job[Options], samples: Samples) -> Iterator[Output]:
     yield Table({"desc": "ecdl"}, regions, "regions", own)
     yield Note(
         f"{samples.question}. Regions selected at a {error} of {options.alpha:g}: {len(regions)}, "
-        f"with a spatial tolerance δ of {model.delta_:.0f} mm."
+        f"with a spatial tolerance δ of {model.delta_:.0f} mm. "
+        f"Locations that are significant on their own: {related.sum()}."
     )
 
 

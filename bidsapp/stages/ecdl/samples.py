@@ -56,7 +56,7 @@ def trait_samples(job: Job[Options]) -> Samples:
     maps = job.maps(*names)
     table = job.participants(maps.subjects)
     count = _enough_subjects(table.index.tolist(), f"a map and a value of {job.target}")
-    X = maps.values[names[0]] - (maps.values[names[1]] if names[1:] else 0)
+    X = maps.values[names[0]] - maps.values[names[1]] if names[1:] else maps.values[names[0]]
     y, covariates = table.iloc[:, 0], table.iloc[:, 1:]
     levels = sorted(y.unique())
     numeric = pd.api.types.is_numeric_dtype(y)

@@ -88,6 +88,12 @@ def test_delta_is_in_mm_and_constant_voxels_are_not_tested():
     assert model.corrected_pvalues_[1:].max() < 0.001 < model.corrected_pvalues_[0] == 1
 
 
+def test_no_cluster_winds_through_the_map():
+    X = np.random.default_rng(0).normal(size=(20, GRID.size))
+    X[:, :40] = X[:, :1]  # A whole row of equal pixels, 39 mm long, which Ward would join first.
+    assert CDL(GRID, 200).fit(X, X[:, 100]).delta_ < 12
+
+
 def test_islands_leave_clusters_for_the_rest_of_the_mask():
     mask = np.ones((20, 10, 1))
     mask[9:] = 0

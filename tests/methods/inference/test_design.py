@@ -27,6 +27,18 @@ def test_two_conditions_give_the_paired_t_test_and_its_exact_correction(rng):
     np.testing.assert_allclose(test.corrected_pvalues_, exact, atol=0.01)
 
 
+def test_pooled_variances_are_corrected_as_all_flips_of_the_pooled_t_say(rng):
+    differences = rng.normal(size=(8, 9)) * np.geomspace(0.1, 3, 9) + np.linspace(0.1, 3, 9)
+    X, groups = np.vstack([differences, 0 * differences]), np.tile(np.arange(8), 2)
+    test = MarginalTest(20_000, prior_dof=4).fit(X, np.repeat([1, 0], 8), groups)
+
+    flipped = (1 - 2 * (np.arange(256)[:, None] >> np.arange(8) & 1))[..., None] * differences
+    prior = np.median(np.mean(differences**2, axis=0))
+    t = np.abs(flipped.mean(axis=1)) / np.sqrt(8 * flipped.var(axis=1) + 4 * prior)
+    exact = np.mean(t.max(axis=1)[:, None] >= t[0] - 1e-9, axis=0)
+    np.testing.assert_allclose(test.corrected_pvalues_, exact, atol=0.01)
+
+
 def test_covariates_give_the_t_test_of_the_full_linear_model(rng):
     site, age = rng.choice(list("abc"), 30), rng.normal(size=30)
     X, y = rng.normal(size=(30, 1)) + age[:, None], rng.normal(size=30) + age + (site == "a")
@@ -50,12 +62,13 @@ def test_copies_of_a_subjects_sample_add_nothing(rng, model):
 @pytest.mark.parametrize("between", [0, 1.5], ids=["within", "pooled"])
 def test_dependent_samples_inflate_nothing_when_the_target_varies_within_subjects(rng, between):
     groups, grouped, naive = np.repeat(np.arange(15), 8), [], []
-    for _ in range(30):
+    for _ in range(100):
         y = rng.normal(size=120) + between * rng.normal(size=15)[groups]
         X = y[:, None] * rng.normal(size=(15, 10))[groups] + rng.normal(size=(120, 10))
         grouped.append(DesparsifiedLasso().fit(X, y, groups).pvalues_)
         naive.append(DesparsifiedLasso().fit(X, y).pvalues_)
     assert np.mean(np.less(grouped, 0.05)) < 0.075
+    assert np.mean(np.less(grouped, 0.005)) < 0.012
     assert np.mean(np.less(naive, 0.05)) > 0.2
 
 

@@ -77,7 +77,7 @@ def test_unconverged_lassos_are_reported(monkeypatch):
 def test_knockoffs_have_the_joint_covariance_that_makes_them_exchangeable():
     rng, correlation = np.random.default_rng(0), toeplitz(0.5 ** np.arange(6))
     X = correlated(rng, 100_000, 6)
-    across = correlation - 2 * np.linalg.eigvalsh(correlation)[0] * np.eye(6)
+    across = correlation - np.linalg.eigvalsh(correlation)[0] * np.eye(6)
     joint = np.cov(np.hstack([X, draw_knockoffs(X, correlation, rng)]).T)
     expected = np.block([[correlation, across], [across, correlation]])
     np.testing.assert_allclose(joint, expected, atol=0.02)
