@@ -8,6 +8,9 @@ from bidsapp.numerics.jit import kernel
 def rena(X: np.ndarray, edges: np.ndarray, n_clusters: int) -> np.ndarray:
     """Cluster the columns of ``X`` by linking each to its most similar neighbour, repeatedly.
 
+    Unlike the authors, we weigh distances by the clusters' sizes as Ward does. Otherwise the
+    means of large clusters, having less noise, attract each other and grow into giants.
+
     Parameters
     ----------
     X : ndarray of shape (n_samples, n_columns)
@@ -30,7 +33,7 @@ def rena(X: np.ndarray, edges: np.ndarray, n_clusters: int) -> np.ndarray:
     edges = np.ascontiguousarray(edges, np.uint32)
     labels, sizes = np.arange(len(signals)), np.ones(len(signals), np.float32)
     while len(edges) and len(sizes) > n_clusters:
-        links, lengths = _nearest_links(signals, edges)
+        links, lengths = _nearest_links(signals, sizes, edges)
         # The links form a forest, so each one removes exactly one cluster.
         wanted = len(sizes) - n_clusters
         last_round = len(links) >= wanted
@@ -58,7 +61,9 @@ def combine_rows(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> n
 
 
 @kernel
-def _nearest_links(signals: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _nearest_links(
+    signals: np.ndarray, sizes: np.ndarray, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The edges that are the shortest of one of their ends, and their ranks by length."""
     # The bits of a positive float sort as the float does. Ties go by a one-to-one scrambling
     # of the edge's number: by the number itself, a flat region would chain into one cluster.
@@ -67,7 +72,7 @@ def _nearest_links(signals: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, 
         first, second, total = edges[edge, 0], edges[edge, 1], np.float32(0)
         for sample in range(signals.shape[1]):
             total += (signals[first, sample] - signals[second, sample]) ** 2
-        lengths[edge] = total
+        lengths[edge] = total * sizes[first] * sizes[second] / (sizes[first] + sizes[second])
     bits = lengths.view(np.int32)
     ranks = np.empty(len(edges), np.int64)
     shortest = np.full(len(signals), np.iinfo(np.int64).max)

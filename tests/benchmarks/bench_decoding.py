@@ -1,53 +1,63 @@
-"""Decoders beside nilearn's, with the same folds or splits, scored on 600 new samples."""
+"""Decoders beside nilearn's, with as many folds or splits, scored on new samples."""
 
+import sys
+import tempfile
 import warnings
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from bidsapp.methods.decoding import (
-    FReMClassifier,
-    GraphNetClassifier,
-    SVMClassifier,
-    TVL1Classifier,
-)
-from tests.benchmarks.timing import row, timed
+from bidsapp.methods.decoding import FReMClassifier, SVMClassifier
+from bidsapp.simulate.dataset import simulate_dataset
+from tests.benchmarks.timing import row, timed, timed_command
 from tests.methods.decoding import planted
 
 N_TEST = 600
-BRAIN = (36, 43, 34)
+BRAIN = planted.ellipsoid((36, 43, 34))
 
 
-def compare(work, ours, peer, mask, data, share=1.0):
+def brain_data(n_classes):
+    amplitude, seed = (0.45, 0) if n_classes == 2 else (0.9, 1)
+    return planted.classes(seed, BRAIN, 200 + N_TEST, n_classes, amplitude, radius=3)
+
+
+def compare(work, ours, peer, mask, data, share=1.0, n_test=N_TEST):
     """``share`` is the part of the work that the peer does, from which its time is scaled."""
     from nilearn.masking import unmask
 
-    X, y, new, truth = data.X[:-N_TEST], data.y[:-N_TEST], data.X[-N_TEST:], data.y[-N_TEST:]
+    warnings.filterwarnings("ignore", module="nilearn|sklearn")
+    X, y, new, truth = data.X[:-n_test], data.y[:-n_test], data.X[-n_test:], data.y[-n_test:]
     seconds, _ = timed(lambda: ours.fit(X, y), repeats=2)
+    work = f"{work}, {len(ours.classes_)} classes, {len(X):,} × {X.shape[1]:,}"
+    quality = f"accuracy {ours.score(new, truth):.3f}"
+    if peer is None:
+        return row(work, seconds, quality=quality)
     images = unmask(X, mask)
     theirs, _ = timed(lambda: peer.fit(images, y))
-    accuracies = ours.score(new, truth), np.mean(peer.predict(unmask(new, mask)) == truth)
     name = f"nilearn {type(peer).__name__}" + f", scaled from {share:.0%} of it" * (share < 1)
-    quality = "accuracy {:.3f} against {:.3f}".format(*accuracies)
-    row(f"{work}, {len(X)} × {X.shape[1]:,}", seconds, name, theirs / share, quality)
+    quality += f" against {np.mean(peer.predict(unmask(new, mask)) == truth):.3f}"
+    return row(work, seconds, name, theirs / share, quality)
+
+
+def command_line(voxel_size):
+    with tempfile.TemporaryDirectory() as folder:
+        bids, out = Path(folder, "bids"), Path(folder, "out")
+        simulate_dataset(bids, n_subjects=1, voxel_size=voxel_size, tasks=("localizer",))
+        flags = ["participant", "--stages", "decoding", "--nprocs", 1]
+        seconds, peak = timed_command(sys.executable, "-m", "bidsapp", bids, out, *flags)
+        found = pd.read_csv(next(out.rglob("*_summary.tsv")), sep="\t").iloc[0]
+    work = f"`--stages decoding` with its report, 3 runs at {voxel_size:g} mm, 999 shuffles"
+    row(work, seconds, quality=f"balanced accuracy {found['score']:.2f}; peak {peak:.0f} MB")
 
 
 def main():
     from nilearn import decoding
 
-    warnings.filterwarnings("ignore", module="nilearn|sklearn")
-    mask = planted.ellipsoid(BRAIN)
-    two = planted.classes(0, mask, 200 + N_TEST, 2, amplitude=0.45, radius=3)
-    eight = planted.classes(1, mask, 200 + N_TEST, 8, amplitude=0.9, radius=3)
-    for count, data in [(2, two), (8, eight)]:
-        peer = decoding.Decoder("svc", mask=mask, cv=5)
-        compare(f"SVM, 5 folds, {count} classes", SVMClassifier(), peer, mask, data)
-    peer = decoding.FREMClassifier("svc", mask=mask, cv=30)
-    compare("FReM, 30 splits, 2 classes", FReMClassifier(mask), peer, mask, two)
-    for penalty, kind in [("tv-l1", TVL1Classifier), ("graph-net", GraphNetClassifier)]:
-        peer = decoding.SpaceNetClassifier(penalty, mask=mask, cv=5, verbose=0)
-        compare(f"{penalty}, 5 folds, 2 classes", kind(mask), peer, mask, two)
-
-    small = planted.ellipsoid((20, 24, 18), voxel_size=7.0)
-    many = planted.classes(2, small, 600 + N_TEST, 3, amplitude=0.5, sigma=0.7)
-    peer = decoding.FREMClassifier("svc", mask=small, cv=6)
-    compare("FReM, 30 splits, 3 classes", FReMClassifier(small), peer, small, many, share=0.2)
+    two, eight = brain_data(2), brain_data(8)
+    for data in (two, eight):
+        peer = decoding.Decoder("svc", mask=BRAIN, cv=5)
+        compare("SVM, 5 folds", SVMClassifier(), peer, BRAIN, data)
+    peer = decoding.FREMClassifier("svc", mask=BRAIN, cv=30)
+    compare("FReM, 30 splits", FReMClassifier(BRAIN), peer, BRAIN, two)
+    command_line(6.0)

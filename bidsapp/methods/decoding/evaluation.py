@@ -132,9 +132,8 @@ def cross_decode(
     # Inner folds cut a single group into blocks by position, so it is put in order of time.
     order = np.arange(count) if when is None else np.lexsort((when, numbers))
     fitting = _Fitting(decoder, data, numbers, nuisance, np.argsort(order))
-    whole = np.arange(count), np.arange(1)
-    *fits, (_, model) = mapper(partial(fitting.fit, labels), [*scheme.folds, whole])
-    if unconverged := sum(not fitted.converged_ for _, fitted in fits):
+    *fits, model = mapper(partial(fitting.fit, labels), [*scheme.folds, None])
+    if unconverged := sum(not converged for _, converged in fits):
         message = f"The decoder did not converge in {unconverged} of {len(fits)} folds."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     predictions, folds = _in_order(scheme, [own for own, _ in fits]), fold_numbers(scheme.folds)
@@ -165,11 +164,13 @@ class _Fitting:
     covariates: np.ndarray | None
     ranks: np.ndarray
 
-    def fit(self, labels: np.ndarray, fold: Fold) -> tuple[np.ndarray, Decoder]:
-        train, test = fold[0][np.argsort(self.ranks[fold[0]])], fold[1]
+    def fit(self, labels: np.ndarray, fold: Fold | None) -> Any:
+        """A fold's predictions and whether it converged; without one, the model of all samples."""
+        train = np.arange(len(labels)) if fold is None else fold[0]
+        train = train[np.argsort(self.ranks[train])]
         data = without_covariates(self.data, self.covariates, train)
         model = clone(self.decoder).fit(data[train], labels[train], self.groups[train])
-        return model.predict(data[test]), model
+        return model if fold is None else (model.predict(data[fold[1]]), model.converged_)
 
     def predict(self, scheme: Scheme, labels: np.ndarray) -> np.ndarray:
         return _in_order(scheme, [self.fit(labels, fold)[0] for fold in scheme.folds])

@@ -1,7 +1,9 @@
 """Fast regularised ensembles of models (Hoyos-Idrobo et al. 2018)."""
 
+from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,6 +20,8 @@ from bidsapp.numerics.splits import Fold
 ALPHAS = np.array([10, 1, 0.1, 0.01])
 FOLDS_PER_ROUND = 10
 ENOUGH_FEATURES = 500
+CUTS = (4, 16, 64)
+FEWEST_KEPT = 25
 
 
 class Member(NamedTuple):
@@ -34,37 +38,43 @@ class Member(NamedTuple):
 def resolutions(
     n_features: int, cluster_share: float, screening_share: float, refine: bool
 ) -> list[tuple[int, int]]:
-    """The numbers of clusters to make and to keep: as asked, then finer while few are kept."""
+    """The numbers of clusters to make and to keep, by rising number made, then falling kept."""
     ladder: list[tuple[int, int]] = []
     for power in (1, 0.5, 0) if refine else (1,):
         n_clusters = max(1, round(n_features * cluster_share**power))
-        rung = n_clusters, max(1, round(n_clusters * screening_share**power))
-        if rung not in ladder:
-            ladder.append(rung)
-        if rung[1] >= ENOUGH_FEATURES:
+        n_kept = max(1, round(n_clusters * screening_share**power))
+        ladder.append((n_clusters, n_kept))
+        if refine and power == 1:
+            ladder += [(n_clusters, n_kept // cut) for cut in CUTS if n_kept >= cut * FEWEST_KEPT]
+        if n_kept >= ENOUGH_FEATURES:
             break
-    return ladder
+    return sorted(set(ladder), key=lambda rung: (rung[0], -rung[1]))
 
 
-def fit_member(problem: Problem, labels: np.ndarray, n_kept: int, fold: Fold) -> Member:
-    """Screen the clusters and fit on the training part; keep the best fit on the other."""
+def fit_members(
+    problem: Problem, labels: np.ndarray, counts: list[int], fold: Fold
+) -> Iterator[Member]:
+    """For each falling count, screen the clusters and fit; keep the best fit on held-out rows."""
     (train, test), targets = fold, problem.targets
     pooled, shares = pool(problem.columns, labels)
-    path = kernel_path(problem, pooled, train, n_kept, ALPHAS)
-    best = int(np.argmax([targets.agreement(fit[test], test) for fit in path.decisions]))
-    decisions = path.decisions[best]
-    gain = targets.gain(decisions[train])
-    slots = np.full(len(pooled), -1, np.int32)
-    slots[path.kept] = np.arange(len(path.kept))
-    features = np.flatnonzero(slots[labels] >= 0)
-    return Member(
-        features,
-        slots[labels[features]],
-        shares[features],
-        gain * path.weights(pooled, best),
-        gain * decisions[test],
-        path.converged,
-    )
+    n_clusters, kept = len(pooled), np.arange(len(pooled))
+    for count in counts:
+        path = kernel_path(problem, pooled, train, count, ALPHAS)
+        best = int(np.argmax([targets.agreement(fit[test], test) for fit in path.decisions]))
+        decisions, weights = path.decisions[best], path.weights(pooled, best)
+        gain = targets.gain(decisions[train])
+        pooled, kept = pooled[path.kept], kept[path.kept]
+        slots = np.full(n_clusters, -1, np.int32)
+        slots[kept] = np.arange(len(kept))
+        features = np.flatnonzero((slots >= 0)[labels])
+        yield Member(
+            features,
+            slots[labels[features]],
+            shares[features],
+            gain * weights,
+            gain * decisions[test],
+            path.converged,
+        )
 
 
 def _fit_split(
@@ -72,10 +82,11 @@ def _fit_split(
 ) -> list[Member]:
     fold, seed = split
     sample = clustering_sample(problem.columns, fold[0], seed)
-    return [
-        fit_member(problem, rena(sample, edges, n_clusters), n_kept, fold)
-        for n_clusters, n_kept in ladder
-    ]
+    members: list[Member] = []
+    for n_clusters, rungs in groupby(ladder, itemgetter(0)):
+        counts = [n_kept for _, n_kept in rungs]
+        members += fit_members(problem, rena(sample, edges, n_clusters), counts, fold)
+    return members
 
 
 def _out_of_bag(problem: Problem, folds: list[Fold], members: tuple[Member, ...]) -> float:
@@ -104,9 +115,10 @@ class FReM(Decoder):
     screening_share : float, default=0.2
         The share of the clusters that are kept.
     refine : bool, default=True
-        The two shares suit a whole brain, and leave a small region with a handful of features.
-        Where they keep fewer than 500, also try their square roots, then no reduction, and
-        keep the ensemble that does best on held-out samples.
+        Whether to build other ensembles too, and keep the one that does best on held-out
+        samples. For focal signals, they keep a 4th, 16th or 64th as many clusters, if that is 25
+        or more. For small regions, where the shares keep under 500, they take the shares'
+        square roots, then no reduction. Without it, the method is as published.
     standardize : bool, default=True
         Whether each feature is scaled to unit variance.
     random_state : int, Generator or None, default=0

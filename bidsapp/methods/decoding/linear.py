@@ -6,8 +6,9 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from bidsapp.methods.decoding.base import Classifier, Decoder, Problem, Regressor, Solution
-from bidsapp.methods.decoding.dual import centred_gram, dual_path
+from bidsapp.methods.decoding.dual import dual_path
 from bidsapp.methods.decoding.features import effects, strongest
+from bidsapp.methods.decoding.kernels import make_kernel
 from bidsapp.numerics.fanout import Mapper, RandomState
 from bidsapp.numerics.ranges import Interval
 from bidsapp.numerics.splits import Fold
@@ -26,7 +27,7 @@ class KernelPath(NamedTuple):
 
     def weights(self, columns: np.ndarray, index: int) -> np.ndarray:
         """One fit's weights on the kept features, of shape (n_maps, n_kept)."""
-        return (columns[self.kept] @ self.duals[index].astype(np.float32)).T
+        return (columns[self.kept] @ self.duals[index]).T
 
 
 def kernel_path(
@@ -40,13 +41,13 @@ def kernel_path(
     if n_kept < len(columns):
         kept = strongest(effects(columns, train, problem.targets.directions(train)), n_kept)
         columns = columns[kept]
-    gram = centred_gram(columns.T @ columns, train)
-    scale = problem.loss.curvature * (np.trace(gram[train]) / len(train) or 1.0)
+    kernel = make_kernel(columns, train)
+    scale = problem.loss.curvature * (kernel.mean_eigenvalue or 1.0)
     targets, weights = problem.targets.problems(train, problem.loss)
-    path, converged = dual_path(gram[train], targets, weights, problem.loss, alphas * scale)
-    duals = np.zeros((len(alphas), len(gram), targets.shape[1]))
+    path, converged = dual_path(kernel, targets, weights, problem.loss, alphas * scale)
+    duals = np.zeros((len(alphas), columns.shape[1], targets.shape[1]), kernel.precision)
     duals[:, train] = path
-    return KernelPath(kept, duals, gram @ path, converged)
+    return KernelPath(kept, duals, kernel.decisions(path), converged)
 
 
 def screened_count(n_features: int, share: float) -> int:

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from bidsapp.methods.decoding.dual import centred_gram
 from bidsapp.methods.decoding.features import pool, standardise
+from bidsapp.methods.decoding.kernels import centred_gram
 from bidsapp.methods.decoding.scheme import without_covariates
 from bidsapp.methods.decoding.targets import Classes, Targets
 from bidsapp.numerics.domain import Domain

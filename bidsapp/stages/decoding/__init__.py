@@ -52,6 +52,11 @@ class Options:
         "label. `auto` takes blocks where the trials come in blocks.",
         ("auto", "trial", "block"),
     )
+    centre_runs: bool = option(
+        False,
+        "Subtract each run's mean map from its maps, held-out runs included. It helps where all "
+        "runs have like shares of the labels.",
+    )
     max_folds: int = option(
         20, "With more runs or subjects than this, several are left out at a time.", Interval(2)
     )
@@ -87,6 +92,8 @@ def _methods_text(options: Options) -> str:
         f"Standardised maps were decoded by {METHODS[options.method]}. Scaling, screening and "
         "the choice of the penalty used only the training samples of each outer fold."
     )
+    if options.method == "frem":
+        text += " So did the choice among ensembles with more or fewer clusters."
     if options.permutations:
         tested = "this decoder" if options.refit else "the better of two ridge decoders"
         text += (

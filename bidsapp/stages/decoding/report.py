@@ -10,6 +10,7 @@ from bidsapp.io.results import Results, Written
 from bidsapp.report.blocks import Block, Figure, Heading, Text
 from bidsapp.report.brains import brain_map
 from bidsapp.report.figures import matrix, new_figure
+from bidsapp.stages.decoding import METHODS
 
 MOST_MAPS = 12
 MOST_ANNOTATED_CLASSES = 12
@@ -23,10 +24,10 @@ def report(results: Results) -> Iterator[Block]:
     summary, about = written.table().iloc[0], written.metadata
     measure = summary["measure"].replace("_", " ")
     yield Text(
-        f"Decoding {about['Question']}, with {about['Decoder']}: the {measure} of held-out "
-        f"predictions is {summary['score']:.2f}, and chance is {summary['chance']:.2g}. "
-        f"{about['Validation']} {_verdict(summary, about)}"
+        f"Decoding {about['Question']}: the held-out {measure} is {summary['score']:.2f}, and "
+        f"chance is {summary['chance']:.3g}. {_verdict(summary)}"
     )
+    yield Text(f"The decoder is {METHODS[about['Decoder']]}. {about['Validation']}")
     yield _scores(results, summary, about, measure)
     confusions = results.find("confusion")
     yield _confusion(confusions[0]) if confusions else _scatter(results.one("predictions"))
@@ -34,20 +35,13 @@ def report(results: Results) -> Iterator[Block]:
     yield from _weights(results)
 
 
-def _verdict(summary: pd.Series, about: dict[str, Any]) -> str:
+def _verdict(summary: pd.Series) -> str:
     if not summary["n_permutations"]:
         return "No permutation test was run."
-    tested = (
-        "this decoder" if about["TestedDecoder"] == about["Decoder"] else "a quick ridge decoder"
-    )
-    text = (
-        f"In the permutation test {tested} scores {summary['tested_score']:.2f} on the true "
-        f"labels, which gives p = {summary['p_value']:.3g} among "
-        f"{summary['n_permutations']} shuffles."
-    )
+    test = f"permutation p = {summary['p_value']:.3g}"
     if summary["p_value"] > SIGNIFICANT:
-        text += " That is no evidence that the maps carry the labels: the weights may be noise."
-    return text
+        return f"There is no evidence that the maps carry the labels ({test}): trust no weight."
+    return f"The maps carry information on the labels ({test})."
 
 
 def _scores(results: Results, summary: pd.Series, about: dict[str, Any], measure: str) -> Figure:
@@ -72,9 +66,12 @@ def _scores(results: Results, summary: pd.Series, about: dict[str, Any], measure
         axes.hist(scores, bins, orientation="horizontal", color="0.6", label="Shuffled labels")
         axes.axhline(summary["tested_score"], color="C1", label="True labels")
         axes.set_xlabel(f"Shuffles (decoder: {about['TestedDecoder']})")
-        caption += " Right: the permutation test."
+        caption += f" Right: the permutation test, with {len(scores)} shuffles."
         if about["TestedDecoder"] != about["Decoder"]:
-            caption += " It takes the better of two models, so shuffles centre above chance."
+            caption += (
+                " It scores true and shuffled labels alike by the better of two quick ridge "
+                "decoders, so shuffles centre above chance."
+            )
     for number, axes in enumerate(panels[0]):
         axes.axhline(summary["chance"], color="0.2", ls="--", label=None if number else "Chance")
     figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=9)

@@ -84,7 +84,7 @@ def _decode(job: Job[Options], samples: Samples) -> Iterator[Output]:
     tested = f", p = {found.test.p_value:.3g}" if found.test else ""
     yield Note(
         f"Decoding {samples.question}: {measure} {found.score:.2f} "
-        f"(chance {found.chance:.2g}){tested}."
+        f"(chance {found.chance:.3g}){tested}."
     )
 
 

@@ -37,7 +37,7 @@ def trial_samples(job: Job[Options]) -> Samples:
     table, unit = _in_units(job, table)
     X = _responses(job, runs, table)
     keep = _usable(job, table, np.isfinite(X[:, 0]), unit)
-    table = table[keep].reset_index(drop=True)
+    X, table = X[keep], table[keep].reset_index(drop=True)
 
     splitting, n_runs = {}, table["run"].nunique()
     if n_runs == 1:
@@ -61,11 +61,13 @@ def trial_samples(job: Job[Options]) -> Samples:
         f"A response map was estimated for each {unit} against all others in its run (Mumford "
         "et al., 2012), on an HRF learned for the subject without the labels."
     ] = None
+    if job.options.centre_runs:
+        _centre_runs(job, X, table)
     present = [name for name in names if name in set(table["trial_type"])]
     run_count = f"{n_runs} runs" if n_runs > 1 else "one run"
     return Samples(
         bold.domain,
-        X[keep],
+        X,
         table[["run", "onset", "duration", "label"]],
         column or "condition",
         f"{column or listing(present)} from {len(table)} {unit}s in {run_count}",
@@ -125,6 +127,17 @@ def _responses(job: Job[Options], runs: dict[str, Run], table: pd.DataFrame) -> 
     model = TrialResponses([run.t_r for run in runs.values()], high_pass=None)
     model.fit(*series, mapper=job.mapper("Learning the HRF"))
     return model.transform(*series, mapper=job.mapper("Estimating response maps"))
+
+
+def _centre_runs(job: Job[Options], X: np.ndarray, table: pd.DataFrame) -> None:
+    runs = table.groupby("run")
+    if runs["label"].nunique().min() == 1:
+        raise UsageError(
+            "--decoding-centre-runs would erase the signal of a run with one label: leave it out."
+        )
+    for rows in runs.indices.values():
+        X[rows] -= X[rows].mean(axis=0)
+    job.journal.methods["Each run's mean map was subtracted from its maps."] = None
 
 
 def _usable(job: Job[Options], table: pd.DataFrame, estimated: np.ndarray, unit: str) -> np.ndarray:

@@ -61,3 +61,12 @@ def values(seed, mask, count, radius=2.0, sigma=1.0, noise_level=0.3):
     X = noise(rng, mask, count, sigma)
     signal = X @ weights
     return Planted(X, signal / signal.std() + noise_level * rng.normal(size=count), weights != 0)
+
+
+def patterns(seed, mask, count, n_classes=2, amplitude=0.1, radius=6.0, sigma=1.0):
+    """Classes in turn, each with its own voxel-by-voxel pattern in one large region."""
+    rng = np.random.default_rng(seed)
+    (region,) = regions(rng, mask, 1, radius)
+    own = (amplitude * region * rng.normal(size=(n_classes, len(region)))).astype("f4")
+    y = np.arange(count) % n_classes
+    return Planted(noise(rng, mask, count, sigma) + own[y], y, region)
