@@ -54,6 +54,11 @@ class Form(ABC):
     def without(self, response: np.ndarray, weights: np.ndarray) -> "Form":
         """The form of the residual ``X - response @ maps.T``, for orthonormal maps."""
 
+    def structure(self) -> float:
+        """The sum of squared eigenvalues, over that of white noise of this size and energy."""
+        squares = np.sum(np.square(self.normal_matrix / self.energy), dtype=np.float64)
+        return float(squares) / (1 / len(self.matrix) + 1 / self.n_voxels)
+
     def ridge(self, target: np.ndarray, penalty: float) -> np.ndarray:
         """Weights that predict ``target``, rescaled to undo the overall shrinkage.
 

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from bidsapp.methods.alignment.matching import count_windows, shortest_series
 from bidsapp.methods.alignment.series import as_subjects
 from bidsapp.numerics.ranges import Interval, check_range

@@ -55,7 +55,7 @@ class SharedResponseModel(MappedSpace):
     device : {"cpu", "cuda", "auto"}
         Where the products over voxels are computed.
     random_state : int, Generator or None
-        Seeds the start.
+        Seeds the start in voxel space. That from Gram matrices is exact.
 
     Attributes
     ----------

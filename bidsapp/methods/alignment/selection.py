@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bidsapp.methods.alignment.forms import Form
+from bidsapp.methods.alignment.forms import Form, GramForm
 from bidsapp.methods.alignment.matching import Products, match_segments
 from bidsapp.methods.alignment.series import zscore
 from bidsapp.methods.alignment.solver import (
@@ -18,20 +18,22 @@ from bidsapp.methods.alignment.solver import (
     alternate,
     balance,
     leading_response,
+    principal_response,
 )
 from bidsapp.numerics.fanout import Mapper
 
 PENALTIES = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1.0, 4.0, 16.0, math.inf)
 USUAL_PENALTY = PENALTIES.index(1.0)
 BALANCE_FLOORS = (0.1, 1.0, 30.0)
-NEGLIGIBLE_GAIN = 0.005
+WHITE_STRUCTURE = 2.0
 COMPONENTS = (1, 2, 5, 10, 20, 35, 50, 100)
 WINDOW = 6
 CURVE_WINDOWS = (WINDOW, 3, 1)
 SATURATED = 0.8
 
-# The start and the penalty depend little on the amount of data, so a sample decides them.
+# The penalty depends little on the amount of data, so a sample decides it.
 PROBE_SUBJECTS = 3
+PROBE_VOLUMES_IN_ALL = 1500
 PROBE_VOLUMES = 800
 PROBE_ITERATIONS = 3
 PROBE_COMPONENTS = 20
@@ -47,6 +49,7 @@ class Choice(NamedTuple):
 
 
 ORTHONORMAL = Choice(None, math.inf)
+PLAIN = Choice(math.inf, BALANCE_FLOORS[-1])
 USUAL = Choice(PENALTIES[USUAL_PENALTY], 1.0)
 
 
@@ -122,9 +125,13 @@ def solve(forms: Sequence[Form], recipe: Recipe) -> tuple[Solution, list[np.ndar
     assert recipe.n_components is not None
     n_components = min(recipe.n_components, most_components(forms))
     group = FormGroup(forms)
-    # Orthonormal projections keep the axes of the start, which should then suit every subject.
-    starters = group if recipe.projection == "orthonormal" else FormGroup(_probes(forms))
-    start = leading_response(starters, n_components, recipe.seed)
+    grams = [form for form in forms if isinstance(form, GramForm) and form.energy > 0]
+    if 2 * len(grams) > len(forms):
+        start = principal_response(grams, n_components)
+    else:
+        # Orthonormal projections keep the axes of the start, which should then suit everyone.
+        starters = group if recipe.projection == "orthonormal" else FormGroup(_probes(forms))
+        start = leading_response(starters, n_components, recipe.seed)
     return alternate(group, start, recipe.n_iter, recipe.probabilistic), group.weights()
 
 
@@ -170,20 +177,32 @@ def choose_projection(forms: Sequence[Form], recipe: Recipe) -> Choice:
     scalings = {floor: balance(solution.response, floor) for floor in BALANCE_FLOORS}
 
     @cache
-    def score(step: int) -> tuple[float, float]:
-        projected = project(held, ridge_weights(inner, solution, PENALTIES[step]))
-        return max((_separation(projected @ by), floor) for floor, by in scalings.items())
+    def projected(penalty: float) -> np.ndarray:
+        return project(held, ridge_weights(inner, solution, penalty))
 
-    best, last = USUAL_PENALTY, len(PENALTIES) - 1
+    @cache
+    def score(choice: Choice) -> float:
+        if choice.penalty is None:
+            return _separation(project(held, orthonormal))
+        return _separation(projected(choice.penalty) @ scalings[choice.floor])
+
+    def best_at(step: int) -> Choice:
+        return max((Choice(PENALTIES[step], floor) for floor in BALANCE_FLOORS), key=score)
+
+    step = USUAL_PENALTY
     for direction in (-1, 1):
-        while 0 <= best + direction <= last and score(best + direction) > score(best):
-            best += direction
-    # The infinite penalty is the simplest projection, and needs no system solved.
-    if score(last)[0] >= score(best)[0] - NEGLIGIBLE_GAIN * abs(score(best)[0]):
-        best = last
-    if recipe.projection == "auto" and _separation(project(held, orthonormal)) > score(best)[0]:
-        return ORTHONORMAL
-    return Choice(PENALTIES[best], score(best)[1])
+        while 0 <= (to := step + direction) < len(PENALTIES):
+            if score(best_at(to)) <= score(best_at(step)):
+                break
+            step = to
+    # Where the probe sees little, a choice by noise could halve the accuracy. So the projection
+    # that the spectrum suggests stands, unless it is beaten by about a standard error.
+    white = np.mean([form.structure() for form in inner]) < WHITE_STRUCTURE
+    best, margin = PLAIN if white else USUAL, math.sqrt(_window(len(held[0])) / len(held[0])) / 2
+    for rival in [best_at(step), *[ORTHONORMAL] * (recipe.projection == "auto")]:
+        if score(rival) > score(best) + margin:
+            best = rival
+    return best
 
 
 def validate_components(forms: Sequence[Form], recipe: Recipe, mapper: Mapper) -> ComponentCurve:
@@ -248,7 +267,8 @@ def _losses(accuracy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _probes(forms: Sequence[Form]) -> list[Form]:
-    spread = np.linspace(0, len(forms) - 1, min(PROBE_SUBJECTS, len(forms)))
+    count = max(PROBE_SUBJECTS, PROBE_VOLUMES_IN_ALL // len(forms[0].matrix))
+    spread = np.linspace(0, len(forms) - 1, min(count, len(forms)))
     return [forms[index] for index in spread.astype(int)]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import eigh
 
 from bidsapp.methods.alignment.forms import Form
 from bidsapp.numerics.fanout import RandomState
@@ -113,6 +114,22 @@ def leading_response(group: LinearGroup, n_components: int, seed: RandomState) -
     for _ in range(POWER_STEPS):
         basis, triangle = np.linalg.qr(np.tensordot(shares, group.apply(basis), axes=1))
     return basis.astype(np.float64) * np.sqrt(abs(triangle.diagonal()).mean(dtype=np.float64))
+
+
+def principal_response(grams: Sequence[Form], n_components: int) -> np.ndarray:
+    """The exact leading time courses of subjects in Gram form.
+
+    Noise in many voxels lifts all eigenvalues alike, so that power steps and the iterations
+    themselves would hardly tell the signal from it.
+    """
+    pooled = np.zeros_like(grams[0].matrix)
+    for form in grams:
+        pooled += form.matrix / form.energy
+    leading = len(pooled) - n_components, len(pooled) - 1
+    values, vectors = eigh(pooled, subset_by_index=leading, overwrite_a=True, check_finite=False)
+    courses = vectors[:, ::-1].astype(np.float64)
+    courses *= np.where(np.sum(courses**3, axis=0) < 0, -1, 1)
+    return courses * np.sqrt(values.mean() * np.mean([form.energy for form in grams]) / len(grams))
 
 
 def balance(response: np.ndarray, floor: float) -> np.ndarray:

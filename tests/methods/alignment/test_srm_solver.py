@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
+from scipy.linalg import subspace_angles
 from scipy.stats import multivariate_normal
 
 from bidsapp.methods.alignment import SharedResponseModel
 from bidsapp.methods.alignment.forms import GramForm, VoxelForm, reduce_subject
 from bidsapp.methods.alignment.series import as_subjects
 from bidsapp.methods.alignment.solver import FormGroup, alternate
-from tests.benchmarks.alignment_scenarios import film
+from tests.benchmarks.alignment_scenarios import film, shared_courses
 from tests.methods.alignment import textbook
 
 WIDTHS = (20, 90, 35, 150)
@@ -79,6 +80,14 @@ def test_noiseless_series_are_recovered(projection, n_components):
     for own, residual in zip(series, model.individual_response(series), strict=True):
         assert abs(residual).max() < 1e-2 * own.std()
     assert textbook.match(model.transform(series)).min() == 1
+
+
+def test_a_weak_response_in_many_voxels_is_found_as_well_as_by_pca():
+    series = film(6, 3000, 100, n_components=3, signal=3)
+    truth = shared_courses(100, 3, np.random.default_rng(0))
+    pca = np.linalg.eigh(sum(x @ x.T for x in series))[1][:, -3:]
+    found = SharedResponseModel(3).fit(series).shared_response_
+    assert subspace_angles(found, truth).max() < 1.1 * subspace_angles(pca, truth).max() < 0.6
 
 
 def test_noisy_subjects_are_found_out():
