@@ -23,7 +23,7 @@ def shared_options(job: Job) -> dict[str, Any]:
     """The shared options that bear on this job."""
     settings, uses, model = job.settings, job.stage.uses, job.settings.model
     options: dict[str, Any] = {}
-    if job.kind is Kind.BOLD:
+    if job.kind is Kind.BOLD or job.related_inputs:
         options |= asdict(settings.cleaning)
         options |= asdict(settings.events) if "events" in uses else {}
         options |= {"atlas": [Path(name).name for name in model.atlas]} if "atlas" in uses else {}

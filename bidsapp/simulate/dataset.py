@@ -70,9 +70,10 @@ def _write_studies(root: Path, study: Study, brain: Brain) -> None:
     np.savez(root / TRUTH / "terms.npz", terms=list(studies.TERMS), networks=networks)
     for number in range(1, study.studies + 1):
         rng, task = study.generator(0, 4, number), f"study{number}"
-        contrasts, folder = studies.draw_contrasts(rng), root / "derivatives" / task
+        n_contrasts, multiple = studies.LARGE if number == 1 else studies.SMALL
+        contrasts, folder = studies.draw_contrasts(rng, n_contrasts), root / "derivatives" / task
         rows += [(task, name, ", ".join(terms)) for name, terms in contrasts.items()]
-        size = study.n_subjects * (studies.LARGE if number == 1 else 1)
+        size = study.n_subjects * multiple
         for index, maps in enumerate(studies.draw_maps(contrasts, size, brain, rng), start=1):
             stem = folder / f"sub-{index:02}" / "func" / f"sub-{index:02}_task-{task}"
             stem.parent.mkdir(parents=True)

@@ -17,9 +17,9 @@ TERMS = {
     "response/left": ((38, -22, 58),),
     "response/right": ((-38, -22, 58),),
 }
-FOCUS_SIGMA, N_CONTRASTS = 10.0, 4
-# The first study has this many times the subjects of the others.
-LARGE = 5
+FOCUS_SIGMA = 10.0
+# The contrasts of the first study and of the others, and their subjects as multiples.
+LARGE, SMALL = (8, 5), (4, 1)
 # The SD of each kind of noise; a network has a peak of one.
 NETWORK_NOISE, REGION_NOISE, VOXEL_NOISE, CONTRAST_QUIRK = 0.2, 0.6, 0.6, 0.1
 
@@ -34,13 +34,13 @@ def term_networks(brain: Brain) -> np.ndarray:
     return networks
 
 
-def draw_contrasts(rng: np.random.Generator) -> dict[str, tuple[str, ...]]:
+def draw_contrasts(rng: np.random.Generator, count: int) -> dict[str, tuple[str, ...]]:
     """The terms of each of a study's contrasts, by its label: one term of each family."""
     families: dict[str, list[str]] = {}
     for term in TERMS:
         families.setdefault(term.split("/")[0], []).append(term)
     every = list(product(*families.values()))
-    chosen = [every[number] for number in rng.permutation(len(every))[:N_CONTRASTS]]
+    chosen = [every[number] for number in rng.permutation(len(every))[:count]]
     return {"".join(term.split("/")[1].title() for term in terms): terms for terms in chosen}
 
 

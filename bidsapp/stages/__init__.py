@@ -15,6 +15,7 @@ _PACKAGES: tuple[str, ...] = (
     "ecdl",
     "covariance",
     "atoms",
+    "multistudy",
 )
 
 STAGES: tuple[Stage, ...] = tuple(

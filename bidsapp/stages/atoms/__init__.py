@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bidsapp.stages.job import Job
 
 DEFAULT_SCALES = (16, 64, 256)
+REPRODUCED = 0.5
 
 
 @dataclass(frozen=True)

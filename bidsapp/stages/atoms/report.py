@@ -8,6 +8,7 @@ from bidsapp.io.results import Results, Written
 from bidsapp.report.blocks import Block, Figure, Heading, Table, Text
 from bidsapp.report.brains import brain_map, glass_brain
 from bidsapp.report.figures import new_figure
+from bidsapp.stages.atoms import REPRODUCED
 
 SCORES = {
     "atoms": "Atoms",
@@ -21,6 +22,15 @@ N_SHOWN = 4
 
 def report(results: Results) -> Iterator[Block]:
     scores = results.one("scores", desc="atoms").table()
+    found = (
+        f"{row.atoms} atoms "
+        + ("(not checked)" if np.isnan(row.reproducibility) else f"({row.reproducibility:.2f})")
+        for row in scores.itertuples()
+    )
+    yield Text(
+        f"Learned {', '.join(found)}. In brackets is their median correlation between two halves "
+        f"of the data; under {REPRODUCED}, a scale is too fine for these data."
+    )
     yield Table(
         scores.dropna(axis=1, how="all").rename(columns=SCORES),
         "Reproducibility is the correlation between an atom's counterparts in two halves of the "

@@ -13,11 +13,10 @@ from bidsapp.io.journal import listing
 from bidsapp.io.outputs import Map, Note, Output, Table
 from bidsapp.methods.atoms import OnlineDictionary, Scale, learn_scales
 from bidsapp.numerics.domain import Domain
-from bidsapp.stages.atoms import DEFAULT_SCALES, Options
+from bidsapp.stages.atoms import DEFAULT_SCALES, REPRODUCED, Options
 from bidsapp.stages.job import Job
 
 DIMENSIONS_PER_ATOM = 4
-REPRODUCED = 0.5
 
 
 @dataclass(frozen=True)
