@@ -181,10 +181,13 @@ def choose_projection(forms: Sequence[Form], recipe: Recipe) -> Choice:
         return project(held, ridge_weights(inner, solution, penalty))
 
     @cache
-    def score(choice: Choice) -> float:
+    def separation(choice: Choice) -> np.ndarray:
         if choice.penalty is None:
             return _separation(project(held, orthonormal))
         return _separation(projected(choice.penalty) @ scalings[choice.floor])
+
+    def score(choice: Choice) -> float:
+        return float(separation(choice).mean())
 
     def best_at(step: int) -> Choice:
         return max((Choice(PENALTIES[step], floor) for floor in BALANCE_FLOORS), key=score)
@@ -196,11 +199,12 @@ def choose_projection(forms: Sequence[Form], recipe: Recipe) -> Choice:
                 break
             step = to
     # Where the probe sees little, a choice by noise could halve the accuracy. So the projection
-    # that the spectrum suggests stands, unless it is beaten by about a standard error.
+    # that the spectrum suggests stands, unless it is beaten by more than the error.
     white = np.mean([form.structure() for form in inner]) < WHITE_STRUCTURE
-    best, margin = PLAIN if white else USUAL, math.sqrt(_window(len(held[0])) / len(held[0])) / 2
+    best, n_independent = PLAIN if white else USUAL, len(held[0]) / _window(len(held[0]))
     for rival in [best_at(step), *[ORTHONORMAL] * (recipe.projection == "auto")]:
-        if score(rival) > score(best) + margin:
+        gains = separation(rival) - separation(best)
+        if gains.mean() > gains.std() / math.sqrt(n_independent):
             best = rival
     return best
 
@@ -272,11 +276,11 @@ def _probes(forms: Sequence[Form]) -> list[Form]:
     return [forms[index] for index in spread.astype(int)]
 
 
-def _separation(projected: np.ndarray) -> float:
-    """By how many standard deviations the true window stands out: a smooth matching accuracy."""
+def _separation(projected: np.ndarray) -> np.ndarray:
+    """By how many standard deviations each true window stands out: a smooth matching accuracy."""
     scores, separations = zscore(projected), []
     total, window = scores.sum(axis=0), _window(scores.shape[1])
     for own in scores:
         alike = Products.of(own, total - own).correlations(window)
-        separations.append((alike.diagonal().mean() - alike.mean()) / max(alike.std(), 1e-12))
-    return float(np.mean(separations))
+        separations.append((alike.diagonal() - alike.mean()) / max(alike.std(), 1e-12))
+    return np.mean(separations, axis=0)

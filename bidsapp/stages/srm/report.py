@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from bidsapp.io.results import Results, Written
 from bidsapp.report.blocks import Block, Figure, Heading, Table, Text, Viewer
@@ -75,6 +75,12 @@ def _scores(scores: pd.DataFrame, title: str, caption: str) -> Iterator[Block]:
     axes.set(xlabel="Subject", ylabel="Accuracy")
     figure.legend(loc="outside right center", frameon=False, fontsize=8, title="Mean")
     yield Figure(figure, caption)
+    if "anatomy_accuracy" in scores and (scores[shown[0]] < scores["anatomy_accuracy"]).all():
+        yield Text(
+            f"{title} is lower after alignment than without it, in every subject. The shared "
+            "space keeps only what the aligning stimulus drove, and may miss these responses.",
+            warning=True,
+        )
     yield Table(scores.rename(columns=COLUMNS), "p tests the aligned score by circular shifts.")
 
 
@@ -84,23 +90,26 @@ def _fit(results: Results) -> Iterator[Block]:
     yield Heading("The model")
     yield Text(f"{about['Components']} components, with the {about['Projection']} projection.")
     for curve in curves:
-        yield _curve(curve.table(), about["Components"])
-    courses = response.table().filter(like="component_").iloc[:, :SHOWN_COMPONENTS]
+        yield _curve(curve.table(), about["Components"], curve.metadata["WindowVolumes"])
+    courses = response.table().filter(like="component_")
+    courses = courses[courses.std().nlargest(SHOWN_COMPONENTS).index]
+    numbers = courses.columns.str.removeprefix("component_")
     figure, axes = new_figure(1, 2, height=2.6, width_ratios=(3, 1), title="Shared response")
     spacing = 5 * courses.std().max()
     axes[0].plot(courses - spacing * np.arange(courses.shape[1]), linewidth=0.6)
-    axes[0].set_yticks(-spacing * np.arange(courses.shape[1]), range(1, courses.shape[1] + 1))
+    axes[0].set_yticks(-spacing * np.arange(courses.shape[1]), numbers)
     axes[0].set(xlabel="Volume or trial", ylabel="Component")
     objective = np.array(about["Objective"])
     axes[1].plot(np.arange(len(objective)) + 1, objective - objective[:1], marker=".")
     axes[1].set(xlabel="Iteration", ylabel="Gain in objective", visible=len(objective) > 0)
+    axes[1].xaxis.set_major_locator(MaxNLocator(5, integer=True))
     yield Figure(
         figure,
-        "The first components, which are defined only up to a rotation, and the course of the fit.",
+        "The strongest components, which are defined only up to a rotation, and the fit's course.",
     )
 
 
-def _curve(curve: pd.DataFrame, chosen: int) -> Figure:
+def _curve(curve: pd.DataFrame, chosen: int, window: int) -> Figure:
     figure, axes = new_figure(width=6, title="Number of components")
     counts = curve["n_components"]
     axes.errorbar(counts, curve["matching_accuracy"], curve["standard_error"], marker="o")
@@ -110,9 +119,9 @@ def _curve(curve: pd.DataFrame, chosen: int) -> Figure:
     axes.xaxis.set_minor_locator(NullLocator())
     return Figure(
         figure,
-        "Matching on the last quarter of the volumes, with the standard error of each difference "
-        "from the best. The fewest components within one are chosen. The scores above repeat this "
-        "choice inside their training data.",
+        f"Matching of {window}-volume segments in the last quarter of the volumes, with the "
+        "standard error of each difference from the best. The fewest components within one are "
+        "chosen. The scores above repeat this choice inside their training data.",
     )
 
 
