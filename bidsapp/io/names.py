@@ -15,7 +15,13 @@ _TRAILING = ("hemi", "space", "cohort", "res", "den", "atlas", "contrast", "meas
 _NUMBERED = {"run", "echo", "res", "chunk"}
 _LONGEST_LABEL = 80
 # Signs that tell conditions apart, as in CS+ and CS-, -1 and 1, or 1.5 and 15.
-_SPELLED = {r"\+": "plus", r"^-|-$": "minus", r"(?<=\d)\.(?=\d)": "p", "<": "lt", ">": "gt"}
+_SPELLED = {
+    r"\+": "plus",
+    r"^[-\u2013\u2212]|[-\u2013\u2212]$": "minus",
+    r"(?<=\d)\.(?=\d)": "p",
+    "<": "lt",
+    ">": "gt",
+}
 
 
 class Name(NamedTuple):

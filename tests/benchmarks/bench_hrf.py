@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from bidsapp.engine.workers import on_threads
 from bidsapp.methods.hrf import RankOneGLM, TrialResponses
 from bidsapp.methods.hrf.design import check_events, condition_regressors
-from bidsapp.simulate import simulate_dataset
+from bidsapp.methods.hrf.voxelwise import fit_block
 from tests.benchmarks.timing import row, timed, timed_command
 from tests.methods.hrf.planted import box_mask, random_events, study
 
@@ -64,13 +64,20 @@ def solver(n_conditions, basis, n_voxels=20_000):
     theirs, expected = timed(lambda: lbfgs_residuals(data, design, model.basis_.canonical))
     left = data - np.tensordot(design, model.response_weights(slice(N_PEER_VOXELS)))
     as_low = np.mean(len(left) * left.var(axis=0) <= expected * (1 + 1e-6))
-    row(
-        f"Rank-1 fit ({basis}), {n_conditions} conditions, 720 volumes, {n_voxels:,} voxels",
-        ours,
-        f"L-BFGS-B (extrapolated from {N_PEER_VOXELS} voxels)",
-        theirs * n_voxels / N_PEER_VOXELS,
-        f"residual as low in {as_low:.1%}",
-    )
+    solve = partial(fit_block, basis=model.basis_, separate=False, max_iter=model.max_iter)
+    alone, _ = timed(lambda: [solve((block, None)) for block in model.moments_.blocks], repeats=3)
+    size = f"{n_conditions} conditions, 720 volumes, {n_voxels:,} voxels"
+    for work, seconds in {
+        f"Rank-1 `fit` ({basis}), {size}": ours,
+        "Its solver alone, from XᵀX and Xᵀy": alone,
+    }.items():
+        row(
+            work,
+            seconds,
+            f"L-BFGS-B (extrapolated from {N_PEER_VOXELS} voxels)",
+            theirs * n_voxels / N_PEER_VOXELS,
+            f"residual as low in {as_low:.1%}",
+        )
 
 
 def single_trials(n_trials=500, n_voxels=20_000, n_timed=4):
@@ -103,13 +110,13 @@ def two_workers(shape=(60, 60, 60)):
     runs, events = planted(10, np.prod(shape), 150, rho=np.linspace(0, 0.5, np.prod(shape)))
     model, seconds, maps = RankOneGLM(2.0, mask=box_mask(shape, 2)), {1: [], 2: []}, {}
     with threadpool_limits(1):
-        for workers in (1, 2, 1, 2):
+        for workers in (1, 2) * 3:
             mapper, start = partial(on_threads, n_threads=workers), time.perf_counter()
             model.fit(runs, events, mapper=mapper)
-            maps[workers] = [c.z for c in model.contrasts(model.conditions_, mapper=mapper)]
             seconds[workers].append(time.perf_counter() - start)
+            maps[workers] = np.vstack([model.coef_, model.hrf_weights_])
     row(
-        f"Default fit and 10 contrasts, {np.prod(shape):,} voxels, two workers (wall time)",
+        f"Default `fit`, 10 conditions, {np.prod(shape):,} voxels, two workers (wall time)",
         min(seconds[2]),
         "one worker",
         min(seconds[1]),
@@ -117,10 +124,10 @@ def two_workers(shape=(60, 60, 60)):
     )
 
 
-def command(folder):
-    root = simulate_dataset(
-        folder / "bids", n_subjects=1, voxel_size=2, n_volumes=150, n_runs=1, tasks=["localizer"]
-    )
+def command(folder, voxel_size):
+    root = folder / "bids"
+    size = f"--n-subjects 1 --n-runs 1 --tasks localizer --voxel-size {voxel_size}"
+    timed_command(sys.executable, "-m", "bidsapp.simulate", root, *size.split())
     flags = ["--stages", "hrf", "--nprocs", 1, "--no-reports", "--overwrite"]
     app = [sys.executable, "-m", "bidsapp", root, folder / "ours", "participant", *flags]
     ours, memory = min(timed_command(*app) for _ in range(2))
@@ -132,7 +139,7 @@ def command(folder):
     )
     inside = np.isfinite(z)
     row(
-        f"The hrf stage without reports, one 2 mm run of 150 volumes, {inside.sum():,} voxels",
+        f"`--stages hrf --no-reports`, {voxel_size} mm, 150 volumes, {inside.sum():,} voxels",
         ours,
         "a nilearn script with a fixed HRF",
         theirs,
@@ -143,10 +150,12 @@ def command(folder):
 
 def main():
     warnings.simplefilter("ignore")
-    solver(16, "3hrf")
+    for voxel_size in (4, 2):
+        with tempfile.TemporaryDirectory() as folder:
+            command(Path(folder), voxel_size)
+    solver(16, "3hrf", 4000)
+    solver(16, "3hrf", 40_000)
     solver(48, "3hrf")
     solver(16, "fir", 5000)
     single_trials()
     two_workers()
-    with tempfile.TemporaryDirectory() as folder:
-        command(Path(folder))

@@ -1,4 +1,4 @@
-"""False positives where a contrast is truly zero: ``python -m tests.benchmarks.hrf_error_rates``."""
+"""False positives where a contrast is zero: ``python -m tests.benchmarks.hrf_error_rates``."""
 
 from typing import NamedTuple
 

@@ -2,11 +2,13 @@
 
 import json
 import sys
+import warnings
 from pathlib import Path
 
 import pandas as pd
 from nilearn.glm.first_level import FirstLevelModel
 
+warnings.simplefilter("ignore")
 root, output = map(Path, sys.argv[1:])
 bold, sidecar, mask, confounds, events = (
     next(root.rglob(f"*{end}"))

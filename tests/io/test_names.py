@@ -26,6 +26,7 @@ def test_labels_keep_conditions_apart():
     names = ["left hand", "go-left", "café", "CS+", "CS-", "-1", "1", "1.5", "15", "../x", "顔"]
     expected = "leftHand goLeft cafe CSplus CSminus minus1 1 1p5 15 x u9854"
     assert list(to_labels(names).values()) == expected.split()
+    assert [to_label(name) for name in ("\u2212house", "CS\u2013")] == ["minushouse", "CSminus"]
 
 
 @pytest.mark.parametrize("names", [["a b", "a-b"], ["Face", "face"], ["é", "e"]])

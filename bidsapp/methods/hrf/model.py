@@ -15,7 +15,7 @@ from bidsapp.methods.hrf.contrasts import Contrast, is_estimable, omnibus_test
 from bidsapp.methods.hrf.design import check_events, condition_names, condition_regressors
 from bidsapp.methods.hrf.expressions import contrast_weights
 from bidsapp.methods.hrf.moments import compute_moments
-from bidsapp.methods.hrf.noise import Noise, fit_noise
+from bidsapp.methods.hrf.noise import Noise, fit_noise, white_noise
 from bidsapp.methods.hrf.runs import Run, check_runs
 from bidsapp.numerics.fanout import Mapper
 from bidsapp.numerics.ranges import Interval, check_range
@@ -76,7 +76,10 @@ class TaskModel(Estimator, ABC):
         self.basis_ = Basis.named(self.basis, max(run.t_r for run in runs))
         if not self.conditions_:
             raise ValueError("There are no events.")
-        noise = fit_noise(runs, self.ar_order, mapper)
+        if self.ar_order == 0 and len(runs) == 1 and not self._shrinks():
+            noise = white_noise(runs[0].data.shape[1])
+        else:
+            noise = fit_noise(runs, self.ar_order, mapper)
         self.autocorrelation_ = noise.autocorrelation[noise.groups]
         self.moments_ = compute_moments(runs, self.conditions_, self.basis_, noise, mapper)
         if self.moments_.canonical_gram.trace() < 1e-16:
@@ -141,6 +144,9 @@ class TaskModel(Estimator, ABC):
         """The HRFs of these voxels at ``TIMES``, of shape (voxels, times); each peaks at 1."""
         check_is_fitted(self)
         return self.hrf_weights_[:, voxels].T @ self.basis_.curves.T
+
+    def _shrinks(self) -> bool:
+        return False
 
     @abstractmethod
     def _fit_moments(self, noise: Noise, mapper: Mapper) -> None:

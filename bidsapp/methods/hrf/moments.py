@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsapp.methods.hrf.basis import Basis
-from bidsapp.methods.hrf.noise import Noise, whiten
+from bidsapp.methods.hrf.noise import NOTHING_VARIES, Noise, whiten
 from bidsapp.methods.hrf.runs import Run, voxel_chunks
 from bidsapp.numerics.fanout import Mapper, chunks
 
@@ -89,6 +89,8 @@ def compute_moments(
         for voxels, (part, squares) in zip(pieces, mapper(project, items), strict=True):
             products[position[voxels]] += part
             energy[position[voxels]] += squares
+    if not energy.any():
+        raise ValueError(NOTHING_VARIES)
     for gram in grams:
         diagonal = gram.diagonal()
         gram[np.diag_indices(width)] += RIDGE * (diagonal + 1e-6 * diagonal.max())

@@ -18,6 +18,7 @@ MEMORY_SECONDS = 6.0
 GROUP_WIDTH = 0.04
 SMALLEST_GROUP = 20
 N_DECOYS = 32
+NOTHING_VARIES = "No voxel varies once the drifts and confounds are removed."
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,13 @@ def fit_noise(runs: Sequence[Run], order: int | None, mapper: Mapper) -> Noise:
     return Noise(groups, filters, np.average(lag_one, axis=0, weights=dofs), decoys)
 
 
+def white_noise(n_voxels: int) -> Noise:
+    """The white noise of a single run, which needs no fit. It has no decoys."""
+    return Noise(
+        np.zeros(n_voxels, int), [np.ones((1, 1, 1))], np.zeros(1), np.empty((0, n_voxels))
+    )
+
+
 def _fitted_span(run: Run) -> np.ndarray:
     """The nuisance, and the most flexible task model that leaves half the degrees of freedom."""
     conditions = condition_names([run.events])
@@ -99,9 +107,9 @@ def _summarise(
 
 def _pool(sums: np.ndarray, dof: int, grouped: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each voxel's group, and each group's lagged products, shrunk toward those of all."""
-    varying = sums[:, 0].any(axis=0)
+    varying = sums[:, 0].sum(axis=0) > 0
     if not varying.any():
-        raise ValueError("No voxel varies once the drifts and confounds are removed.")
+        raise ValueError(NOTHING_VARIES)
     lag_one = sums[:, 1].sum(axis=0)[varying]
     chance = (1 - lag_one.mean() ** 2) / dof
     reliability = 1 - chance / max(lag_one.var(), chance) if grouped else 0

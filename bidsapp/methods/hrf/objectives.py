@@ -16,7 +16,7 @@ from bidsapp.methods.hrf.batched import (
     triangle,
 )
 
-CACHE_VALUES = 2**17
+CACHE_VALUES = 2**19
 """A tile of voxels is sized so that its matrices stay in the processor's cache."""
 
 

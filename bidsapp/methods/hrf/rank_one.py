@@ -98,14 +98,16 @@ class RankOneGLM(TaskModel):
     def response_weights(self, voxels: slice) -> np.ndarray:
         return self.coef_[:, np.newaxis, voxels] * self.hrf_weights_[:, voxels]
 
+    def _shrinks(self) -> bool:
+        return self.shrinkage and self.basis_.size > 1
+
     def _fit_moments(self, noise: Noise, mapper: Mapper) -> None:
         moments, basis = self.moments_, self.basis_
         domain = None if self.mask is None else as_domain(self.mask, len(noise.groups))
-        shrunk = self.shrinkage and basis.size > 1
-        joint = shrunk or not self.separate
+        joint = self._shrinks() or not self.separate
         self._require_dof((len(self.conditions_) if joint else 2) + basis.size - 1)
         self.prior_ = None
-        if shrunk:
+        if self._shrinks():
             evidence = fit_subject(moments, basis, noise.decoys, mapper)
             self.prior_ = learn_prior(evidence, domain, mapper)
             self.subject_weights_ = evidence.frame.centre

@@ -127,7 +127,7 @@ def _check_run(data: Any, events: Any, confounds: Any, t_r: float, high_pass: fl
     orders = np.arange(1 + int(2 * seconds * (high_pass or 0)))
     drifts = np.cos(np.pi * np.outer(np.arange(len(data)) + 0.5, orders) / len(data))
     extra = extra.reshape(len(data), extra.size // len(data))
-    censored = extra[:, np.count_nonzero(extra, axis=0) == 1].any(axis=1)
+    censored = np.count_nonzero(extra[:, np.count_nonzero(extra, axis=0) == 1], axis=1) > 0
     nuisance = _nuisance(np.column_stack([drifts, extra]), censored)
     if nuisance.shape[1] >= len(data):
         raise ValueError(f"Drifts and confounds use up all {len(data)} volumes.")

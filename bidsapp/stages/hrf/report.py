@@ -38,10 +38,10 @@ def _summary(results: Results, maps: list[Written]) -> Text:
         "contrasts pass somewhere."
     ]
     if results.find("scores"):
-        scores = results.one("scores").table().iloc[0]
+        scores = results.one("scores").table().iloc[-1]
         sentences.append(
-            f"The mean held-out correlation is {float(scores['learned']):.3f}, against "
-            f"{float(scores['canonical']):.3f} with the canonical HRF."
+            f"In {scores['locations']} locations the held-out correlation averages "
+            f"{scores['learned']:.3f}, against {scores['canonical']:.3f} with the canonical HRF."
         )
     return Text(" ".join(sentences))
 
