@@ -1,8 +1,13 @@
 """ECDL against hidimstat, and its Ward clustering against scikit-learn's."""
 
+import sys
+import tempfile
 import warnings
+from pathlib import Path
 
+import nibabel as nib
 import numpy as np
+import pandas as pd
 from sklearn.cluster import FeatureAgglomeration
 from sklearn.metrics import adjusted_rand_score
 
@@ -10,7 +15,8 @@ from bidsapp.methods.inference import ECDL
 from bidsapp.numerics.domain import Domain
 from bidsapp.numerics.ward import ward
 from tests.benchmarks.inference_scenarios import noisy, smooth_maps
-from tests.benchmarks.timing import row, timed
+from tests.benchmarks.timing import row, timed, timed_command
+from tests.study import MNI, Study
 
 PEER_CLUSTERINGS = 2
 
@@ -46,26 +52,58 @@ def hidimstat_pvalues(domain, X, y, n_clusters, n_clusterings):
     return np.minimum(peer.pvalues_ * n_clusters, 1)
 
 
-def main():
-    domain, X, y, support = volumes(400, (50, 40, 25))
-    ECDL(domain, 20, 1).fit(X[:20], y[:20])
-
-    ours, labels = timed(lambda: ward(X[:120], domain.edges, 500), repeats=3)
-    peer = FeatureAgglomeration(500, connectivity=domain.adjacency)
-    theirs, _ = timed(lambda: peer.fit(X[:120]))
-    agreement = f"adjusted Rand index {adjusted_rand_score(labels, peer.labels_):.4f}"
-    row("Ward, 120 × 50,000 into 500 clusters", ours, "scikit-learn", theirs, agreement)
-
-    ours, model = timed(lambda: ECDL(domain).fit(X, y))
-    theirs, pvalues = timed(lambda: hidimstat_pvalues(domain, X, y, 500, PEER_CLUSTERINGS))
+def command_row(n_samples, shape):
+    """The whole stage on one map for each subject, with the marginal test and the report."""
+    domain, X, y, support = volumes(n_samples, shape)
+    with tempfile.TemporaryDirectory() as folder:
+        study, labels = Study(Path(folder)), [f"sub-{number}" for number in range(n_samples)]
+        for label, values in zip(labels, X.reshape(-1, *shape), strict=True):
+            path = study.path(f"{label}_task-t_{MNI}_contrast-a_stat-effect_statmap.nii")
+            study.write(path, values, domain.parts[0].affine)
+        del X, values
+        study.write(
+            study.root / "participants.tsv", pd.DataFrame({"participant_id": labels, "y": y})
+        )
+        flags = study.arguments("--stages", "ecdl", "--target", "y", "--nprocs", 1, level="group")
+        seconds, peak = timed_command(Path(sys.executable).with_name("bidsapp"), *flags)
+        p = nib.load(next(study.out.rglob("*stat-p_desc-ecdl_statmap.nii.gz"))).get_fdata()
     row(
-        "ECDL, 400 × 50,000, 500 clusters, 25 clusterings",
+        f"`ecdl` from the command line, {n_samples} maps × {domain.size:,} voxels",
+        seconds,
+        quality=f"peak memory {peak:.0f} MB; recall {np.mean(p.ravel()[support] <= 0.05):.2f}",
+    )
+
+
+def peer_row(domain, X, y, support, n_clusters):
+    ours, model = timed(lambda: ECDL(domain, n_clusters).fit(X, y))
+    theirs, pvalues = timed(lambda: hidimstat_pvalues(domain, X, y, n_clusters, PEER_CLUSTERINGS))
+    row(
+        f"ECDL, {len(X)} × {domain.size:,}, {n_clusters} clusters, 25 clusterings",
         ours,
         f"hidimstat, extrapolated from {PEER_CLUSTERINGS} clusterings",
         theirs * 25 / PEER_CLUSTERINGS,
         f"recall {np.mean(model.corrected_pvalues_[support] <= 0.05):.2f}, against "
         f"{np.mean(pvalues[support] <= 0.05):.2f} with {PEER_CLUSTERINGS} clusterings",
     )
+
+
+def main():
+    # First, because a child's peak memory is never below that of its parent so far.
+    command_row(400, (50, 40, 25))
+
+    domain, X, y, support = volumes(200, (20, 20, 15))
+    # Neither imports nor compilation are timed.
+    ECDL(domain, 20, 1).fit(X, y)
+    hidimstat_pvalues(domain, X, y, 5, 1)
+    peer_row(domain, X, y, support, 200)
+
+    domain, X, y, support = volumes(400, (50, 40, 25))
+    peer_row(domain, X, y, support, 500)
+    ours, labels = timed(lambda: ward(X[:120], domain.edges, 500), repeats=3)
+    peer = FeatureAgglomeration(500, connectivity=domain.adjacency)
+    theirs, _ = timed(lambda: peer.fit(X[:120]))
+    agreement = f"adjusted Rand index {adjusted_rand_score(labels, peer.labels_):.4f}"
+    row("Ward, 120 × 50,000 into 500 clusters", ours, "scikit-learn", theirs, agreement)
 
 
 if __name__ == "__main__":

@@ -56,6 +56,20 @@ def repeated_trials(rng):
     return Simulation(X, noisy(rng, np.sum(X * weights, axis=1)), groups)
 
 
+def wide(rng):
+    """Enough clusters with a weight for knockoffs to select any."""
+    X, support = smooth_maps(rng, 150), np.arange(GRID.size) < 4 * SIDE
+    return Simulation(X, noisy(rng, X @ support), None, support)
+
+
+def paired(rng):
+    """20 subjects with two conditions, which differ in two of the corners."""
+    support = (WEIGHTS > 0) & (np.arange(GRID.size) < GRID.size // 2)
+    groups, y = np.tile(np.arange(20), 2), np.repeat([1, 0], 20)
+    X = smooth_maps(rng, 40) + 2 * smooth_maps(rng, 20)[groups] + 3 * y[:, None] * support
+    return Simulation(X, y, groups, support)
+
+
 def null_small(rng):
     return Simulation(smooth_maps(rng, 30), rng.normal(size=30), None, WEIGHTS < 0)
 
@@ -65,6 +79,21 @@ def null_repeated(rng):
     groups, y = np.repeat(np.arange(20), 6), np.tile([-1, 1], 60)
     X = y[:, None] * smooth_maps(rng, 20)[groups] + 0.5 * smooth_maps(rng, 120)
     return Simulation(X, y, groups, WEIGHTS < 0)
+
+
+SCENARIOS = {
+    scenario.__name__: scenario
+    for scenario in (
+        continuous,
+        binary,
+        paired,
+        repeated_trait,
+        repeated_trials,
+        wide,
+        null_small,
+        null_repeated,
+    )
+}
 
 
 def distances_to(support):

@@ -96,8 +96,9 @@ def corrected_ridge(rows: Rows, rng: np.random.Generator) -> Estimates:
     sigma, dof = noise_level(rows, pilot)
     left, values, right = linalg.svd(rows.X, full_matrices=False)
     hat = (right.T * (values / (values**2 + 1))) @ left.T
-    row_space = right[values > 1e-6 * values[0]]
-    projection = row_space.T @ row_space
+    # The projection on the row space would leave out the ridge's own bias, which is large
+    # when there are about as many columns as rows.
+    projection = hat @ rows.X
     np.fill_diagonal(projection, 0)
     coef = hat @ rows.y - projection @ pilot
     # In units of the noise, so that the result does not depend on those of the target.

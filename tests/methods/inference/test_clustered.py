@@ -14,6 +14,7 @@ from bidsapp.methods.inference import CDL, ECDL, ECKO, CorrectedRidge, Knockoffs
 from bidsapp.methods.inference.diameters import cluster_diameters
 from bidsapp.numerics.domain import Domain
 from tests.benchmarks import inference_scenarios as scenarios
+from tests.benchmarks.inference_error_rates import LEVELS, measure
 from tests.benchmarks.inference_scenarios import GRID, distances_to, error_rates
 
 
@@ -127,21 +128,11 @@ def test_bad_parameters_are_refused(planted):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "scenario",
-    [
-        scenarios.continuous,
-        scenarios.binary,
-        scenarios.repeated_trait,
-        scenarios.repeated_trials,
-        scenarios.null_small,
-        scenarios.null_repeated,
-    ],
-)
-def test_ecdl_holds_its_error_rate_and_recalls_as_much_as_cdl(scenario):
-    ensemble, single = (error_rates(m(GRID, 200), scenario, 200) for m in (ECDL, CDL))
-    assert ensemble.familywise <= 0.1
-    assert ensemble.recall >= single.recall
+@pytest.mark.parametrize("data", sorted(scenarios.SCENARIOS.keys() - {"wide"}))
+def test_ecdl_holds_its_error_rate_and_recalls_as_much_as_cdl(data):
+    ensemble, single = measure(data, "ecdl"), measure(data, "cdl")
+    assert np.all(ensemble.familywise <= LEVELS)
+    assert np.all(ensemble.recall >= single.recall)
 
 
 @pytest.mark.slow
