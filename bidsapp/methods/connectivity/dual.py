@@ -6,6 +6,7 @@ norm runs over subjects; with one subject this is the graphical lasso. Its dual 
 definite however singular S is, and the duality gap bounds the distance to the optimum.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -87,6 +88,21 @@ class Iterate(NamedTuple):
         return spd.symmetric(self.precisions) * (binding & binding.T) + 0.0
 
 
+def _evaluate(
+    samples: np.ndarray, weights: np.ndarray, dual: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """`kernels.evaluate` by Cholesky factors: slower, but accurate however small the penalty."""
+    size = math.isqrt(dual.shape[1])
+    inverses, value = np.empty_like(dual), 0.0
+    for s, weight in enumerate(weights):
+        factor = spd.cholesky((samples[s] + dual[s] / weight).reshape(size, size))
+        if factor is None:
+            return -np.inf, inverses
+        value += weight * spd.factor_log_det(factor)
+        inverses[s] = spd.factor_inverse(factor).ravel()
+    return value, inverses
+
+
 def ascend(problem: Problem, start: np.ndarray, dtype: type) -> Iterator[Iterate]:
     """Barzilai-Borwein steps under a non-monotone line search, until rounding stops them."""
     shape, size = start.shape, len(problem.penalty)
@@ -94,8 +110,9 @@ def ascend(problem: Problem, start: np.ndarray, dtype: type) -> Iterator[Iterate
     dual: np.ndarray = start.reshape(shape[0], -1).astype(dtype, order="C")
     weights: np.ndarray = problem.weights.astype(dtype)
     penalty: np.ndarray = problem.penalty.ravel().astype(dtype)
+    evaluate = kernels.evaluate if dtype is np.float32 else _evaluate
     slack = ROUNDING * size * float(np.finfo(dual.dtype).eps)
-    value, gradient = kernels.evaluate(samples, weights, dual)
+    value, gradient = evaluate(samples, weights, dual)
     if value == -np.inf:
         return
     recent = deque([value], maxlen=LINE_SEARCH_MEMORY)
@@ -119,7 +136,7 @@ def ascend(problem: Problem, start: np.ndarray, dtype: type) -> Iterator[Iterate
         old = dual, gradient
         for _ in range(MAX_BACKTRACKS):
             dual = kernels.projected_step(*old, length * metric, penalty)
-            value, gradient = kernels.evaluate(samples, weights, dual)
+            value, gradient = evaluate(samples, weights, dual)
             if value > min(recent) - slack:
                 break
             length /= 4
@@ -128,15 +145,33 @@ def ascend(problem: Problem, start: np.ndarray, dtype: type) -> Iterator[Iterate
         recent.append(value)
 
 
-def approximate(problem: Problem, start: np.ndarray, tol: float, max_iter: int) -> Iterate | None:
-    """A float32 iterate within ``tol`` or as near as it gets; ``None`` if it cannot start."""
+def _descend_gap(
+    problem: Problem, start: np.ndarray, tol: float, max_iter: int, dtype: type
+) -> Iterate | None:
+    """An iterate within ``tol`` or as near as it gets; ``None`` if it cannot start."""
     best, found = None, 0
-    for iteration, iterate in enumerate(islice(ascend(problem, start, np.float32), max_iter)):
+    for iteration, iterate in enumerate(islice(ascend(problem, start, dtype), max_iter)):
         if best is None or iterate.gap < best.gap:
             best, found = iterate, iteration
         if best.gap < tol or iteration > found + PATIENCE:
             break
     return best
+
+
+def _restart(problem: Problem, rough: Iterate | None, start: np.ndarray) -> np.ndarray:
+    """Where float64 takes over: at the float32 iterate, unless rounding made that worse."""
+    if rough is None:
+        return start
+    lower = np.tril(rough.dual).astype(np.float64)
+    return max(problem.project(lower + lower.swapaxes(1, 2)), start, key=problem.dual_value)
+
+
+def approximate(problem: Problem, start: np.ndarray, tol: float, max_iter: int) -> Iterate | None:
+    """A dense iterate within a loose ``tol``, in float32 where that suffices."""
+    rough = _descend_gap(problem, start, tol, max_iter, np.float32)
+    if rough is not None and rough.gap < tol:
+        return rough
+    return _descend_gap(problem, _restart(problem, rough, start), tol, max_iter, np.float64)
 
 
 class Solution(NamedTuple):
@@ -150,10 +185,8 @@ class Solution(NamedTuple):
 def solve(problem: Problem, tol: float, max_iter: int, start: np.ndarray | None = None) -> Solution:
     """Ascend until the sparse precisions themselves prove a duality gap under ``tol``."""
     start = problem.start() if start is None else start
-    rough = approximate(problem, start, FLOAT32_TOL * len(problem.penalty), max_iter)
-    if rough is not None:
-        lower = np.tril(rough.dual).astype(np.float64)
-        start = max(problem.project(lower + lower.swapaxes(1, 2)), start, key=problem.dual_value)
+    rough = _descend_gap(problem, start, FLOAT32_TOL * len(problem.penalty), max_iter, np.float32)
+    start = _restart(problem, rough, start)
     iterate, threshold = None, tol / 5
     for iterate in islice(ascend(problem, start, np.float64), max_iter):
         if iterate.gap < threshold:

@@ -12,6 +12,7 @@ from bidsapp.methods.connectivity.measures import rescale
 from bidsapp.methods.connectivity.penalty import (
     N_FOLDS,
     SPARSE_RANGES,
+    choose_over_time,
     choose_penalty,
     uniform_pattern,
     warn_unless_converged,
@@ -21,7 +22,6 @@ from bidsapp.methods.connectivity.series import (
     each_subject,
     pearson,
     standardize,
-    time_folds,
 )
 from bidsapp.numerics import spd
 from bidsapp.numerics.fanout import Mapper
@@ -94,10 +94,7 @@ class GroupSparseCovariance(SparseGroupEstimator):
     def _fit_series(self, series: list[np.ndarray], mapper: Mapper) -> None:
         volumes = np.array(list(map(len, series)))
         weights, pattern = volumes / volumes.sum(), uniform_pattern(series[0].shape[1])
-        self.alpha_ = (
-            self.alpha
-            or choose_penalty(time_folds(series, N_FOLDS), weights, pattern, mapper).alpha
-        )
+        self.alpha_ = self.alpha or choose_over_time(series, weights, [pattern], mapper)[1]
         problem = Problem(np.array(list(map(pearson, series))), weights, self.alpha_ * pattern)
         self.precisions_, self.duality_gap_, _ = solve(problem, self.tol, self.max_iter)
 
@@ -115,11 +112,14 @@ class PooledGraph(SparseGroupEstimator):
         samples = np.array(list(map(pearson, parts)))
         pooled = np.average(samples, axis=0, weights=volumes)[None]
         pattern = uniform_pattern(pooled.shape[1])
-        folds = time_folds(series, N_FOLDS) if count == 1 else []
-        for sample, share in zip(samples, volumes / volumes.sum(), strict=True):
-            if share < 1:
-                folds.append(Fold((pooled - share * sample) / (1 - share), sample[None], 1 - share))
-        self.alpha_ = self.alpha or choose_penalty(folds, np.ones(1), pattern, mapper).alpha
+        if self.alpha or count == 1:
+            self.alpha_ = self.alpha or _own_penalty(pattern, series[0])
+        else:
+            folds = [
+                Fold((pooled - share * sample) / (1 - share), sample[None], 1 - share)
+                for sample, share in zip(samples, volumes / volumes.sum(), strict=True)
+            ]
+            self.alpha_ = choose_penalty(folds, np.ones(1), pattern, mapper).alpha
         problem = Problem(pooled, np.ones(1), self.alpha_ * pattern)
         (self.precision_,), self.duality_gap_, _ = solve(problem, self.tol, self.max_iter)
         self.precisions_ = np.broadcast_to(self.precision_, (len(series), *pattern.shape))
@@ -221,7 +221,7 @@ def _typical_penalty(series: list[np.ndarray], pattern: np.ndarray, mapper: Mapp
 
 
 def _own_penalty(pattern: np.ndarray, series: np.ndarray) -> float:
-    return choose_penalty(time_folds([series], N_FOLDS), np.ones(1), pattern).alpha
+    return choose_over_time([series], np.ones(1), [pattern])[1]
 
 
 def _relaxed_lasso(

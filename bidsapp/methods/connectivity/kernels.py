@@ -37,7 +37,8 @@ def invert(matrix: np.ndarray) -> float:
     """Invert in place and return the log-determinant, or minus infinity if not positive definite.
 
     The inverse grows by a border of rows at a time, which reads the lower triangle alone. That is
-    nearly all matrix products, and so at these sizes it beats LAPACK's triangular routines.
+    nearly all matrix products, and so at these sizes it beats LAPACK's triangular routines. Its
+    error grows with the squared condition number, so it serves only the rough float32 phase.
     """
     size, log_det = len(matrix), 0.0
     inverse, done = np.empty((0, 0), matrix.dtype), 0

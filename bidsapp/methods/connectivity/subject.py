@@ -9,13 +9,12 @@ from bidsapp.methods.base import Estimator
 from bidsapp.methods.connectivity import measures
 from bidsapp.methods.connectivity.dual import Problem, solve
 from bidsapp.methods.connectivity.penalty import (
-    N_FOLDS,
     SPARSE_RANGES,
-    choose_penalty,
+    choose_over_time,
     uniform_pattern,
     warn_unless_converged,
 )
-from bidsapp.methods.connectivity.series import check_series, second_moment, time_folds
+from bidsapp.methods.connectivity.series import check_series, second_moment
 from bidsapp.numerics import spd
 from bidsapp.numerics.fanout import Mapper
 from bidsapp.numerics.ranges import Interval
@@ -114,10 +113,7 @@ class GraphicalLasso(SubjectEstimator):
 
     def _fit_standardized(self, signals: np.ndarray, mapper: Mapper) -> None:
         pattern = uniform_pattern(signals.shape[1])
-        self.alpha_ = (
-            self.alpha
-            or choose_penalty(time_folds([signals], N_FOLDS), np.ones(1), pattern, mapper).alpha
-        )
+        self.alpha_ = self.alpha or choose_over_time([signals], np.ones(1), [pattern], mapper)[1]
         self._solve(signals, self.alpha_ * pattern)
 
     def _solve(self, signals: np.ndarray, penalty: np.ndarray) -> None:
@@ -174,10 +170,8 @@ class AnatomicalLasso(GraphicalLasso):
         ]
         best, alpha = 0, self.alpha
         if alpha is None or len(patterns) > 1:
-            folds = time_folds([signals], N_FOLDS)
-            choices = [choose_penalty(folds, np.ones(1), pattern, mapper) for pattern in patterns]
-            best = int(np.argmin([choice.loss for choice in choices]))
-            alpha = alpha or choices[best].alpha
+            best, chosen = choose_over_time([signals], np.ones(1), patterns, mapper)
+            alpha = alpha or chosen
         self.alpha_, self.sigma_ = alpha, float(sigmas[best])
         self._solve(signals, alpha * patterns[best])
 

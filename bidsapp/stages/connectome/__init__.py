@@ -53,7 +53,7 @@ def methods_text(options: Options) -> str:
         return text
     if options.alpha:
         return f"{text} The penalty was {options.alpha:g}."
-    return f"{text} The penalty maximised the likelihood of four held-out stretches of volumes."
+    return f"{text} The penalty maximised the likelihood of held-out stretches of volumes."
 
 
 STAGES = (

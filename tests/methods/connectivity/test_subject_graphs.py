@@ -16,11 +16,13 @@ from bidsapp.methods.connectivity import (
 )
 from bidsapp.methods.connectivity.dag import apply_meek_rules
 from bidsapp.methods.connectivity.measures import density
-from bidsapp.methods.connectivity.series import effective_volumes, pool_runs
+from bidsapp.methods.connectivity.penalty import choose_penalty
+from bidsapp.methods.connectivity.series import effective_volumes, pool_runs, time_folds
 from tests.methods.connectivity.planted import (
     correlation,
     draw,
     factor_covariance,
+    resting_subjects,
     ring_precision,
     support,
     zscore,
@@ -97,6 +99,25 @@ def test_cross_validation_finds_the_graph_and_nearly_the_best_penalty(rng, band)
     ]
     assert scores[0] > max(scores) - 0.004
     assert support(fitted.precision_)[support(ring_precision(30))].mean() > 0.97
+
+
+def test_many_confounds_do_not_drive_the_penalty_to_zero(rng):
+    # Three quarters of this series span all of it, so four folds alone want too small a penalty.
+    truth, confounds = factor_covariance(rng, 80, 8), rng.normal(size=(80, 28))
+    series = draw(rng, truth, 80)
+    series -= confounds @ np.linalg.lstsq(confounds, series)[0]
+    folds = time_folds([zscore(series)], 4)
+    leaking = choose_penalty(folds, np.ones(1), 1 - np.eye(80)).alpha
+    guarded, unguarded = (
+        log_likelihood(GraphicalLasso(alpha).fit(series).covariance_, truth)
+        for alpha in (None, leaking)
+    )
+    assert guarded > unguarded + 0.1
+
+
+def test_a_tiny_penalty_converges_on_a_singular_series():
+    (series,) = resting_subjects(1, 128, 116)
+    assert GraphicalLasso(0.001).fit(series).duality_gap_ < 5e-4
 
 
 def test_noise_gives_a_nearly_empty_graph(rng):
