@@ -12,6 +12,7 @@ from bidsapp.engine import workers
 from bidsapp.engine.catalogue import Catalogue, find_inputs
 from bidsapp.engine.console import Console
 from bidsapp.engine.dry_run import dry_run
+from bidsapp.engine.memory import available_memory
 from bidsapp.engine.output_folder import check_output_folder, claim_output_folder, roots_of
 from bidsapp.engine.plan import Unit, plan
 from bidsapp.engine.records import folder_of, load_records
@@ -107,7 +108,7 @@ def _run_units(
 ) -> Iterator[Outcome]:
     execution = request.execution
     cores = min(execution.nprocs or 2**16, workers.available_cores())
-    memory = min((execution.mem_mb or 2**40) * 2**20, workers.available_memory())
+    memory = min((execution.mem_mb or 2**40) * 2**20, available_memory())
     remote = bool(execution.scheduler or request.cluster)
     if remote and not execution.mem_mb:
         memory = 2**60

@@ -39,12 +39,6 @@ def available_cores() -> int:
     return cpu_count()
 
 
-def available_memory() -> int:
-    from distributed.system import memory_limit
-
-    return memory_limit()
-
-
 def on_threads(function: Callable, items: Iterable, n_threads: int) -> Iterator:
     """``map`` on dask's threads, a few rounds at a time so that results do not pile up."""
     if n_threads == 1:

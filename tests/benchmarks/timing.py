@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 
 from threadpoolctl import threadpool_limits
@@ -18,17 +19,21 @@ def timed(function, repeats=1):
     return min(seconds), result
 
 
+# A process inherits its parent's peak memory, so a small one stands in between.
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+"""
+
+
 def timed_command(*command):
     """CPU seconds and peak resident MB of a whole command, run with one BLAS thread."""
     threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    process = subprocess.Popen(
-        list(map(str, command)), env=os.environ | threads, stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    launcher = [sys.executable, "-c", _LAUNCHER, *map(str, command)]
+    seconds, megabytes = subprocess.check_output(launcher, env=os.environ | threads).split()
+    return float(seconds), float(megabytes)
 
 
 def row(work, ours, peer=None, theirs=None, quality=""):
