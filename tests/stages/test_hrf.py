@@ -139,6 +139,14 @@ def test_noise_gives_a_warning_and_a_report_without_findings(study, capsys):
     assert "0 of 3 contrasts pass" in (study.out / "sub-01.html").read_text()
 
 
+@pytest.mark.parametrize("shift", [-6, 0, 2])
+def test_shifted_onsets_give_a_warning(study, capsys, shift):
+    events = add_run(study)
+    study.write(next(study.root.rglob("*events.tsv")), events.assign(onset=events.onset + shift))
+    assert study.run("--stages", "hrf") == 0
+    assert ("onsets may be shifted" in capsys.readouterr().err) == bool(shift)
+
+
 def test_workers_do_not_change_the_maps(study, monkeypatch):
     monkeypatch.setattr("bidsapp.methods.hrf.runs.CHUNK_VOXELS", 64)
     monkeypatch.setattr("bidsapp.methods.hrf.moments.BLOCK_VOXELS", 64)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from bidsapp.methods.hrf.basis import TIMES, Basis
+from bidsapp.methods.hrf.basis import TIMES, Basis, canonical_hrf
 from bidsapp.methods.hrf.batched import dot
 from bidsapp.methods.hrf.moments import Block, Moments
 from bidsapp.numerics.fanout import Mapper
@@ -20,6 +20,9 @@ OWN_SAY_FDR = 0.2
 
 DEPARTURE_P = 0.001
 """The subject's HRF is canonical unless the voxels together reject that at this level."""
+
+OTHER_DELAYS = (-3.0, 4.0)
+"""Responses this many seconds from the canonical one are nearly invisible to it."""
 
 N_POOLED = 3000
 N_DECOY_SCORES = 2
@@ -62,15 +65,38 @@ class Evidence:
 
 def fit_subject(moments: Moments, basis: Basis, decoys: np.ndarray, mapper: Mapper) -> Evidence:
     """The voxels' evidence about the subject's HRF, which is the centre of its frame."""
-    evidence = _gather_evidence(moments, basis, basis.canonical, decoys, mapper)
+    start = _starting_hrf(moments, basis, mapper)
+    evidence = _gather_evidence(moments, basis, start, decoys, mapper)
     score = evidence.departures @ evidence.weights
     variance = evidence.redundancy * np.sum(evidence.trust * evidence.weights)
     if score @ score <= variance * special.chdtri(len(score), DEPARTURE_P):
         return evidence
     best = evidence.signal >= np.sort(evidence.signal)[-N_POOLED:][0]
     pool = [block.select(best[block.voxels]) for block in moments.blocks]
-    centre = _pooled_hrf(pool, basis, evidence.redundancy)
+    centre = _pooled_hrf(pool, basis, start, evidence.redundancy)
     return _gather_evidence(moments, basis, centre, decoys, mapper)
+
+
+def _starting_hrf(moments: Moments, basis: Basis, mapper: Mapper) -> np.ndarray:
+    """The canonical HRF, unless an earlier or later one finds far more responses beyond doubt."""
+    shifted = canonical_hrf(np.subtract.outer(TIMES, OTHER_DELAYS))
+    others = np.linalg.lstsq(basis.curves, shifted)[0]
+    hrfs = [basis.canonical, *(others / basis.measure(others).size).T]
+    level = DEPARTURE_P / sum(len(block.voxels) for block in moments.blocks)
+    counts = np.sum(
+        list(mapper(partial(_count_responses, hrfs=hrfs, level=level), moments.blocks)), 0
+    )
+    return hrfs[counts.argmax() if counts.max() > 2 * counts[0] + 2 else 0]
+
+
+def _count_responses(block: Block, hrfs: list[np.ndarray], level: float) -> list[int]:
+    size, counts = len(block.gram), []
+    for hrf in hrfs:
+        projected = hrf @ block.products
+        explained = dot(projected, _inverse_at(block.gram, hrf) @ projected)
+        chi_square = explained * (block.dof - size) / block.residual(explained) + 1e-100
+        counts.append(int(np.count_nonzero(_trust(chi_square, size, block.dof, level))))
+    return counts
 
 
 def _plausible_covariance(basis: Basis) -> np.ndarray:
@@ -93,10 +119,13 @@ def _frame(gram: np.ndarray, basis: Basis, centre: np.ndarray) -> Frame:
     return Frame(centre, plane @ axes / np.sqrt(plausible), plausible)
 
 
+def _inverse_at(gram: np.ndarray, hrf: np.ndarray) -> np.ndarray:
+    return np.linalg.inv(np.einsum("iaj,a->ij", gram @ hrf, hrf))
+
+
 def _at_hrf(gram: np.ndarray, hrf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The inverse Gram matrix of the design with this HRF, and the part of XᵀX that it leaves."""
-    cross = gram @ hrf
-    inverse = np.linalg.inv(np.einsum("iaj,a->ij", cross, hrf))
+    cross, inverse = gram @ hrf, _inverse_at(gram, hrf)
     return inverse, gram - np.tensordot(cross @ inverse, cross, (2, 2))
 
 
@@ -159,14 +188,13 @@ def _block_evidence(block: Block, frame: Frame) -> tuple[np.ndarray, ...]:
     return trust, chi_square, precision, departures, patterns.astype(np.float32), signal
 
 
-def _pooled_hrf(pool: list[Block], basis: Basis, redundancy: float) -> np.ndarray:
+def _pooled_hrf(pool: list[Block], basis: Basis, hrf: np.ndarray, redundancy: float) -> np.ndarray:
     """One HRF for all these voxels, by alternating least squares with a weak prior."""
     precision = redundancy * np.linalg.inv(_plausible_covariance(basis))
-    hrf = basis.canonical
     for _ in range(50):
         metric, descent = precision.copy(), np.zeros(basis.size)
         for block in pool:
-            inverse = np.linalg.inv(np.einsum("iaj,a->ij", block.gram @ hrf, hrf))
+            inverse = _inverse_at(block.gram, hrf)
             amplitudes, left, chi_square = _fit_at(block, hrf, inverse)
             trusted = amplitudes * _trust(chi_square, len(inverse), block.dof)
             metric += np.einsum("ij,iajb->ab", trusted @ amplitudes.T, block.gram)

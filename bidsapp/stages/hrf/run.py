@@ -26,6 +26,7 @@ from bidsapp.stages.job import Job
 
 N_CURVES = 20
 USUAL_PEAKS = (3.5, 8.0)
+DEEPEST_USUAL_DIP = 0.6
 
 
 def run(job: Job[Options]) -> Iterator[Output]:
@@ -85,11 +86,13 @@ def _hrf_outputs(job: Job[Options], bold: Bold, model: TaskModel) -> Iterator[Ou
 
     if not responsive.any():
         yield Note("No location responds to the task. Check the events and the TR.", warning=True)
-    elif (
-        not USUAL_PEAKS[0] <= (peak := np.median(model.time_to_peak_[responsive])) <= USUAL_PEAKS[1]
-    ):
+        return
+    peak = np.median(model.time_to_peak_[responsive])
+    dip = -np.median(model.hrf_curves(best[responsive[best]]), axis=0).min()
+    if not USUAL_PEAKS[0] <= peak <= USUAL_PEAKS[1] or dip > DEEPEST_USUAL_DIP:
         yield Note(
-            f"The HRF peaks at {peak:.1f} s, where about 5 s is usual. The onsets may be shifted. "
+            f"The HRF peaks at {peak:.1f} s and dips by {dip:.0%} of its size, where about 5 s and "
+            "10% are usual. The onsets may be shifted; --hrf-basis fir shows by how much. "
             "If the HRF looks upside down in the report, so is the sign of the effects.",
             warning=True,
         )

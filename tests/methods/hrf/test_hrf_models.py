@@ -184,6 +184,18 @@ def test_planted_peak_times_are_recovered(rng, basis):
     assert np.corrcoef(found, peaks)[0, 1] > 0.85
 
 
+@pytest.mark.parametrize(("basis", "delay"), [("3hrf", -3), ("fir", -3.5), ("fir", 4), ("fir", 6)])
+def test_a_response_that_the_canonical_hrf_misses_is_found(rng, basis, delay):
+    runs, (events,) = study(rng, {"a": 8.0, "b": 4.0}, np.full(300, 5.0), n_volumes=200)
+    shifted = [events.assign(onset=events.onset - delay)]
+    assert np.median(GLM(2.0).fit(runs, shifted).contrast("a").z) < 2
+    model = RankOneGLM(2.0, basis).fit(runs, shifted)
+    assert np.median(model.contrast("a").z) > 4
+    # No basis can follow a response that starts before its onset; it can only peak early.
+    peak = np.median(model.time_to_peak_)
+    assert peak < 3.5 if delay < 0 else peak == pytest.approx(5 + delay, abs=0.5)
+
+
 @pytest.mark.parametrize("smooth", [True, False])
 def test_neighbours_count_as_far_as_they_share_an_hrf(rng, smooth):
     shape, peaks = (11, 12, 12), np.repeat(np.linspace(4, 6.5, 11), 144)
