@@ -103,7 +103,7 @@ def test_cross_validation_finds_the_graph_and_nearly_the_best_penalty(rng, band)
 
 def test_many_confounds_do_not_drive_the_penalty_to_zero(rng):
     # Three quarters of this series span all of it, so four folds alone want too small a penalty.
-    truth, confounds = factor_covariance(rng, 80, 8), rng.normal(size=(80, 28))
+    truth, confounds = factor_covariance(rng, 80, 8), rng.normal(size=(80, 36))
     series = draw(rng, truth, 80)
     series -= confounds @ np.linalg.lstsq(confounds, series)[0]
     folds = time_folds([zscore(series)], 4)
