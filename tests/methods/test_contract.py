@@ -77,6 +77,7 @@ def arguments_for(estimator):
         "responses": samples,
         "images": samples[:, :16].reshape(48, 4, 4) + rng.normal(size=(48, 4, 4)),
         "residuals": samples,
+        "variances": samples.var(axis=0),
     }
     parameters = inspect.signature(estimator.fit).parameters.values()
     needed = {p.name: data[p.name] for p in parameters if p.default is p.empty}
