@@ -27,7 +27,7 @@ def _as_app_error(error: Exception) -> AppError:
     if isinstance(error, AppError):
         return error
     if isinstance(error, MemoryError):
-        return AppError("Out of memory. Give the job more, or lower --nprocs.")
+        return AppError(f"Out of memory. Give the job more, or lower --nprocs. {error}".strip())
     if isinstance(error, OSError) and error.errno in _WRITING:
         return CannotWrite(f"Cannot write {error.filename or 'the results'}: {error.strerror}.")
     if isinstance(error, PermissionError):

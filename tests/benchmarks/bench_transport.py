@@ -61,6 +61,8 @@ def command_row(n_voxels, voxel_size):
 
 
 def main():
+    # First, since a child's peak memory starts from its parent's.
+    command_row(8_735, 6)
     domain = ellipsoid(8_735, 6)
     maps = positive_maps(domain, 20)
     seconds, quality = fit(domain, maps, repeats=3)
@@ -74,4 +76,3 @@ def main():
     ]:
         seconds, quality = fit(domain, positive_maps(domain, n_maps), repeats=2, **parameters)
         row(f"Barycenter, {name}", seconds, quality=quality)
-    command_row(8_735, 6)

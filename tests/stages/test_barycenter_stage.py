@@ -137,6 +137,12 @@ def test_workers_and_the_device_change_nothing(study, maps, strict_gpu, monkeypa
     np.testing.assert_allclose(found[0], found[2], atol=1e-6)
 
 
+def test_a_full_gpu_is_named_as_the_cause(study, maps, strict_gpu, monkeypatch, capsys):
+    monkeypatch.setattr(strict_gpu, "free_bytes", lambda: 1000)
+    assert barycenter(study, "--device", "cuda") == 1
+    assert "MB on the GPU" in capsys.readouterr().err
+
+
 def test_cuda_without_a_gpu_is_a_usage_error(study, maps, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert barycenter(study, "--device", "cuda") == 64

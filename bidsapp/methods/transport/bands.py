@@ -71,7 +71,7 @@ def _fill(
             # Unsigned, so that no code is made for indices that count from the end.
             column = np.uint32(columns[y, z])
             row[z] = values[column] if column < len(values) else 0.0
-            occupied |= column < len(values)
+            occupied |= bool(column < len(values))
         if occupied:
             first, last = min(first, y), y + 1
     return first, last

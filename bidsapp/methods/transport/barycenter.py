@@ -171,7 +171,7 @@ class Barycenter(Estimator):
         problem = PROBLEMS[self.method](float(self.blur_**power), reach_cost, self.sharpen)
         cap = max(problem.cap_per_reach * reach_cost, SHALLOWEST_CUT * problem.epsilon)
         cost = make_cost(part, power, cap)
-        settings = {"tol": self.tol, "max_iter": self.max_iter, "device": device}
+        settings: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter, "device": device}
         task = partial(_solve_sign, maps, self.threshold, problem=problem, cost=cost, **settings)
         # Each solve holds a kernel of its own, and sizes its batches to the whole GPU.
         in_turn = device != "cpu" or cost.kernel_bytes > LARGEST_CONCURRENT_KERNEL
@@ -199,8 +199,9 @@ def _solve_sign(
 
 
 def make_cost(part: Grid | Mesh, power: int, cap: float) -> Cost:
-    separable = isinstance(part, Grid) and is_separable(part)
-    return GridCost(part, power, cap) if separable else PatchCost(part, power, cap)
+    if isinstance(part, Grid) and is_separable(part):
+        return GridCost(part, power, cap)
+    return PatchCost(part, power, cap)
 
 
 def default_blur(domain: Domain, p: int) -> float:

@@ -8,6 +8,7 @@ import pandas as pd
 from bidsapp.methods.transport.barycenter import Barycenter, Maps, check_maps, check_weights
 from bidsapp.numerics.domain import Domain, as_domain
 from bidsapp.numerics.fanout import Mapper, RandomState
+from bidsapp.numerics.peaks import cluster_table
 
 FEWEST_TO_SPLIT = 4
 PEAK_RADIUS = 10.0
@@ -21,12 +22,14 @@ class Comparison:
     maps: dict[str, np.ndarray]
     scores: pd.DataFrame
     """A row for each map, and the average over single ``subjects``: ``maximum``, ``minimum``,
-    ``roughness``, and ``split_half``, the correlation between two halves of the group."""
+    ``focus_size``, ``roughness``, and ``split_half``, the correlation between two halves of the
+    group."""
 
     def peaks(self, count: int = 10) -> pd.DataFrame:
         """The barycenter's highest peaks, with each map's extreme within 10 mm of them."""
         values, coordinates = self.maps["barycenter"], self.domain.coordinates
-        heights, rows = abs(values), []
+        heights = abs(values)
+        rows: list[list[float]] = []
         for own, other in (self.domain.edges.T, self.domain.edges.T[::-1]):
             heights[own[np.sign(values[own]) * (values[other] - values[own]) > 0]] = 0
         while len(rows) < count and heights.any():
@@ -99,10 +102,17 @@ def roughness(values: np.ndarray, domain: Domain) -> float:
     return float(np.linalg.norm(first - second) / norm) if norm else np.nan
 
 
+def focus_size(values: np.ndarray, domain: Domain) -> float:
+    """How many connected locations around the extreme value have over half its height."""
+    clusters = cluster_table(values, domain, abs(values).max() / 2)
+    return float(clusters["size"][0]) if len(clusters) else np.nan
+
+
 def _describe(values: np.ndarray, domain: Domain) -> dict[str, float]:
     return {
         "maximum": float(values.max()),
         "minimum": float(values.min()),
+        "focus_size": focus_size(values, domain),
         "roughness": roughness(values, domain),
     }
 

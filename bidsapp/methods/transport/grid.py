@@ -153,7 +153,7 @@ class BandedKernel(GridKernel):
 
     def apply(self, rows: np.ndarray) -> np.ndarray:
         blurred, box = np.zeros(rows.shape), self.columns.reshape(self.shape)
-        for row, total in zip(np.require(rows, float, "CW"), blurred, strict=True):
+        for row, total in zip(np.require(rows, float, ["C", "W"]), blurred, strict=True):
             for taps in self.taps:
                 add_blur(row, box, taps, self.scratch, total)
         return blurred

@@ -103,7 +103,7 @@ STAGES = (
                 "Its degrees of freedom, if some subjects do not cover the whole group mask."
             ),
             "contrast-NAME_desc-barycenter_scores.tsv": (
-                "Extremes, roughness and split-half agreement of each of these maps."
+                "Extremes, sharpness and split-half agreement of each of these maps."
             ),
             "contrast-NAME_desc-barycenter_peaks.tsv": (
                 "The barycenter's highest peaks, and each map's extreme within 10 mm of them."

@@ -22,7 +22,8 @@ SCORES = {
     "map": "Map",
     "maximum": "Highest",
     "minimum": "Lowest",
-    "roughness": "Sharpness",
+    "focus_size": "Size of the main focus",
+    "roughness": "Roughness",
     "split_half": "Split-half agreement",
 }
 SHOWN_SHARE_OF_PEAK = 0.25
@@ -46,9 +47,11 @@ def report(results: Results) -> Iterator[Block]:
         yield from _figures(results, contrast)
         yield Table(
             scores.replace({"map": NAMES}).rename(columns=SCORES),
-            "Sharpness is the norm of the differences between neighbours over the norm of the "
-            "map; noise raises it too. Agreement is the correlation between the maps of two "
-            "random halves of the group, and needs four subjects.",
+            "Two measures of sharpness: the size counts the voxels or vertices of the main focus "
+            "above half its height, and roughness is the norm of the differences between "
+            "neighbours over the norm of the map, which noise raises too. Agreement is the "
+            "correlation between the maps of two random halves of the group, and needs four "
+            "subjects.",
         )
         peaks = results.one("peaks", contrast=contrast).table().round(dict.fromkeys("xyz", 1))
         yield Table(

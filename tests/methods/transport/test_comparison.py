@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from bidsapp.methods.transport import Barycenter, compare_averages, roughness
-from bidsapp.methods.transport.comparison import one_sample_t
+from bidsapp.methods.transport.comparison import focus_size, one_sample_t
 from tests.benchmarks.transport_scenarios import box, focus
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -22,6 +22,10 @@ def test_t_leaves_out_what_is_not_covered_and_is_zero_without_variance():
 
 def test_roughness_of_a_point_counts_its_neighbours():
     assert roughness(5 * np.eye(27)[13], box((3, 3, 3))) == pytest.approx(6**0.5)
+
+
+def test_the_focus_size_counts_only_what_joins_the_extreme():
+    assert focus_size(np.array([5, 5, 5, -4, -8, -5, -1, -7]), box((8, 1, 1))) == 2
 
 
 def test_maps_scores_and_peaks():
