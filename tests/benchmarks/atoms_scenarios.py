@@ -33,4 +33,5 @@ class PlantedRuns(Sequence):
     def recovery(self, found):
         """The correlation of each planted atom with its match, up to order and sign."""
         similarity = abs(np.corrcoef(self.atoms, found)[: len(self.atoms), len(self.atoms) :])
-        return similarity[linear_sum_assignment(np.nan_to_num(similarity), maximize=True)]
+        similarity = np.nan_to_num(similarity)
+        return similarity[linear_sum_assignment(similarity, maximize=True)]

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from bidsapp.methods.multistudy import compare_decoders
+
 
 class PlantedStudies:
     """Loadings with correlated noise. Studies of one ``family`` share their factors."""
@@ -30,3 +32,24 @@ class PlantedStudies:
         X, y, groups = map(np.concatenate, zip(first, second, strict=True))
         studies = np.repeat(["small", "large"], [len(first[1]), len(second[1])])
         return (X, y, studies, groups), tested
+
+
+def small_accuracy(decoder, pairs):
+    """The small study's accuracy on new subjects, in each pair."""
+    return np.array(
+        [
+            np.mean(decoder.fit(*known).predict(X, ["small"] * len(y)) == y)
+            for known, (X, y) in pairs
+        ]
+    )
+
+
+def noise_p_values(decoder, n_repeats):
+    """Those of five studies of ten subjects at a time, whose maps say nothing of their labels."""
+    rng, number = np.random.default_rng(0), np.arange(200)
+    layout = number % 4, number // 40, number // 4
+    draws = (
+        rng.normal(size=(200, 30)) + rng.normal(size=(50, 30))[layout[2]] for _ in range(n_repeats)
+    )
+    results = (compare_decoders({"": decoder}, X, *layout, random_state=rng) for X in draws)
+    return np.concatenate([result.scores["p_value"] for result in results])

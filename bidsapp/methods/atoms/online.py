@@ -44,7 +44,7 @@ class OnlineFactorisation:
         usage = self.code_products.diagonal()
         dead = np.flatnonzero((self.norms < 1e-3) | (usage <= 1e-8 * usage.max()))
         for index, volume in zip(dead, self.rng.permutation(len(batch)), strict=False):
-            self._restart(index, batch[volume] - codes[:, volume] @ self.atoms)
+            self._restart(int(index), batch[volume] - codes[:, volume] @ self.atoms)
 
     def _restart(self, index: int, unexplained: np.ndarray) -> None:
         self.atoms[index] = sparse_atom(unexplained, 1 / len(self.atoms), self.positive)

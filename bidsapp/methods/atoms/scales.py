@@ -24,7 +24,7 @@ class Scale:
     reduction: int
     n_epochs: int
     reproducibility: np.ndarray
-    """For each atom, the correlation between its counterparts in the two halves."""
+    """For each atom, the correlation of the most similar matched pair from the two halves."""
     held_out_variance: float
     """The share of one half's variance that the other half's atoms explain."""
 
@@ -72,8 +72,9 @@ def learn_scales(
         (atoms, reduction, n_epochs, _), *others = (next(fits) for _ in parts)
         agreement, explained = np.full(size, np.nan), np.nan
         if others and all(others):
-            first, second = (half[match_atoms(atoms, half)[0]] for half, *_ in others)
-            agreement = _correlations(first, second).diagonal()
+            first, second = (half for half, *_ in others)
+            partners, agreement = match_atoms(first, second)
+            agreement = agreement[match_atoms(atoms, first + second[partners])[0]]
             explained = np.mean([score for *_, score in others])
         yield Scale(atoms, reduction, n_epochs, agreement, float(explained))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -11,6 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bidsapp.methods.base import Estimator
 
+STEADYING = 2
+"""The whole variance counts as this many samples in the estimate of that within classes."""
 Linear = tuple[np.ndarray, np.ndarray]
 """Weights (features, classes) and intercepts."""
 
@@ -41,10 +44,22 @@ def per_sample(values: ArrayLike | None, name: str, default: np.ndarray) -> np.n
     return default if values is None else np.asarray(values)
 
 
-def standardised(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The columns with zero mean and unit variance, their means, and what multiplied them."""
-    mean, deviation = X.mean(axis=0), X.std(axis=0)
-    factor = 1 / np.where(np.ptp(X, axis=0) > 0, deviation, np.inf)
+def class_means(X: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(X).groupby(codes).mean().to_numpy()
+
+
+def standardised(X: np.ndarray, codes: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
+    """The columns centred and scaled, their means, and what multiplied them.
+
+    With the ``codes`` of classes, the unit is the deviation within a class: the whole
+    deviation would scale down just those columns that tell the classes apart.
+    """
+    mean, variance = X.mean(axis=0), X.var(axis=0)
+    if codes is not None:
+        centres = class_means(X, codes)
+        squares = np.sum((X - centres[np.unique(codes, return_inverse=True)[1]]) ** 2, axis=0)
+        variance = (squares + STEADYING * variance) / (len(X) - len(centres) + STEADYING)
+    factor = 1 / np.sqrt(np.where(np.ptp(X, axis=0) > 0, variance, np.inf))
     return (X - mean) * factor, mean, factor
 
 
@@ -94,7 +109,7 @@ class StudyDecoder(ClassifierMixin, Estimator):
             self.study_classes_[name], codes = np.unique(labels[rows], return_inverse=True)
             if not codes.any():
                 raise ValueError(f"The study {name!r} has one class, and needs at least two.")
-            scaled, *scaling = standardised(features[rows])
+            scaled, *scaling = standardised(features[rows], codes)
             parts.append(Study(scaled, codes, subjects[rows]))
             scalings.append(scaling)
         self.coef_, self.intercept_ = {}, {}

@@ -50,7 +50,7 @@ class FactoredLogisticClassifier(StudyDecoder):
         n_latent: int = 20,
         supervision: float = 0.5,
         l1: float = 1e-4,
-        l2: float = 1e-2,
+        l2: float = 3e-2,
         tol: float = 1e-5,
         max_iter: int = 1000,
     ) -> None:
@@ -63,7 +63,7 @@ class FactoredLogisticClassifier(StudyDecoder):
 
     def _solve(self, studies: list[Study], unlabelled: np.ndarray | None) -> list[Linear]:
         blocks = [study.X for study in studies] + ([] if unlabelled is None else [unlabelled])
-        covariance = sum(block.T @ block for block in blocks) / sum(map(len, blocks))
+        covariance = np.sum([block.T @ block for block in blocks], axis=0) / sum(map(len, blocks))
         axes = np.linalg.eigh(covariance)[1][:, ::-1][:, : self.n_latent]
         return [self._solve_one(study, covariance, axes) for study in studies]
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 from sklearn.utils.validation import check_array
 
-from bidsapp.methods.multistudy.base import per_sample, standardised
+from bidsapp.methods.multistudy.base import class_means, per_sample, standardised
 from bidsapp.numerics.fanout import RandomState
 from bidsapp.numerics.significance import fdr_adjust, z_to_p
 
@@ -74,17 +74,13 @@ def reverse_inference(
     return ReverseInference((_smoother(features, codes) @ terms).T, pd.DataFrame(rows))
 
 
-def _condition_means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    return pd.DataFrame(values).groupby(codes).mean().to_numpy()
-
-
 def _smoother(features: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """The matrix (features, conditions) that turns the conditions' labels into weights."""
-    scaled, _, factor = standardised(features)
-    means = _condition_means(scaled, codes)
+    scaled, _, factor = standardised(features, codes)
+    means = class_means(scaled, codes)
     scaled -= means.mean(axis=0)
     scaled /= np.sqrt(len(means) * np.bincount(codes)[codes])[:, None]
-    # The penalty is the mean eigenvalue, which for standardised features is one.
+    # The penalty equals the variance of the noise in each feature.
     penalised = scaled.T @ scaled + np.eye(scaled.shape[1])
     sides = (means - means.mean(axis=0)).T / len(means)
     return factor[:, None] * linalg.solve(penalised, sides, assume_a="pos")
@@ -98,7 +94,7 @@ class _LeftOut:
         self.own, self.codes = own, codes[test]
         self.shares = 1 / np.bincount(codes)[self.codes]
         smoother = _smoother(features[~test], codes[~test])
-        self.trained = _condition_means(features[~test], codes[~test]) @ smoother
+        self.trained = class_means(features[~test], codes[~test]) @ smoother
         self.tested = features[test] @ smoother
 
     def tally(self, labels: np.ndarray) -> np.ndarray:

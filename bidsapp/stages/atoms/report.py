@@ -29,7 +29,7 @@ def report(results: Results) -> Iterator[Block]:
     )
     yield Text(
         f"Learned {', '.join(found)}. In brackets is their median correlation between two halves "
-        f"of the data; under {REPRODUCED}, a scale is too fine for these data."
+        f"of the data; under {REPRODUCED}, a scale should not be interpreted."
     )
     yield Table(
         scores.dropna(axis=1, how="all").rename(columns=SCORES),

@@ -16,7 +16,7 @@ from bidsapp.numerics.domain import Domain
 from bidsapp.stages.atoms import DEFAULT_SCALES, REPRODUCED, Options
 from bidsapp.stages.job import Job
 
-DIMENSIONS_PER_ATOM = 4
+DIMENSIONS_PER_ATOM = 3
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ def run(job: Job[Options]) -> Iterator[Output]:
         if median < REPRODUCED:
             yield Note(
                 f"Most of the {size} atoms do not recur in two halves of the data (median "
-                f"correlation {median:.2f}). Use fewer atoms, more runs or --smoothing-fwhm.",
+                f"correlation {median:.2f}). They are noise, or cut up one smooth region at "
+                "random. Try another number of atoms, more runs or --smoothing-fwhm.",
                 warning=True,
             )
         elif options.split_half and np.isnan(median):

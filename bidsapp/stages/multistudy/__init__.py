@@ -30,7 +30,7 @@ class Options:
     atoms: tuple[Path, ...] = option(
         (),
         "Probabilistic or label atlases on which maps are reduced, one for each scale. Default: "
-        "those of the stage `atoms`, or else even parcels.",
+        "those of the stage `atoms`, and even parcels at the finer scales that it lacks.",
     )
     latent: int | None = option(
         None, "Latent units. Default: 75 for `shared` and 20 for `factored`.", Interval(1, 4096)
@@ -80,7 +80,10 @@ def _unsuited(job: Job[Options]) -> str | None:
 
 
 def _methods_text(options: Options) -> str:
-    sentences = ["Each contrast map was reduced to its least-squares loadings on each scale."]
+    sentences = [
+        "Each contrast map was reduced to its least-squares loadings on each scale, in units of "
+        "their deviation between subjects."
+    ]
     if "shared" in options.method:
         sentences.append(
             f"Contrasts were decoded through one linear layer of {options.latent or 75} units "

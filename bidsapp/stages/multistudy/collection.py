@@ -116,7 +116,9 @@ def _reduced_volumes(bold: Bold, domain: Domain, loadings: Loadings) -> np.ndarr
 def _shared_domain(job: Job, conditions: list[Condition], bolds: dict[str, Bold]) -> Domain:
     """What every study covers, on the grid of the one with most subjects."""
     largest = max(conditions, key=lambda condition: len(condition.subjects))
-    grid, covered, counts = largest.count.domain, {}, {}
+    grid = largest.count.domain
+    covered: dict[str, np.ndarray] = {}
+    counts: dict[str, np.ndarray] = {}
     owners = [(c.study.name, c.source, c.domain) for c in conditions]
     for bold in list(bolds.values())[:1]:
         owners.append(("The unlabelled task", bold.runs[0].source.paths[0], bold.domain))
@@ -128,7 +130,7 @@ def _shared_domain(job: Job, conditions: list[Condition], bolds: dict[str, Bold]
         count = np.zeros(grid.size, int)
         count[sample.covered] = sample(condition.count.values)
         counts[condition.study.name] = np.minimum(counts.get(condition.study.name, count), count)
-    job.journal.subject_count = Map({}, sum(counts.values()), grid, suffix="count")
+    job.journal.subject_count = Map({}, np.sum([*counts.values()], axis=0), grid, suffix="count")
     lacking = np.sum([~own for own in covered.values()], axis=0)
     costs = {name: int(np.sum((lacking == 1) & ~own)) for name, own in covered.items()}
     worst, inside = max(costs, key=costs.__getitem__), lacking == 0
@@ -142,16 +144,24 @@ def _shared_domain(job: Job, conditions: list[Condition], bolds: dict[str, Bold]
 
 
 def _dictionaries(job: Job[Options], domain: Domain) -> list:
-    if not (paths := job.options.atoms or _own_atoms(job)):
-        return _parcels(job, domain)
+    paths = job.options.atoms or _own_atoms(job)
+    scales = _atlases(job, paths, domain) if paths else []
+    if not job.options.atoms:
+        scales += _parcels(job, domain, max((atoms.shape[0] for atoms in scales), default=0))
+    if not scales:
+        raise Unsuited("it needs atoms (--multistudy-atoms) or the surface's geometry (--mesh)")
+    return scales
+
+
+def _atlases(job: Job[Options], paths: Sequence[Path], domain: Domain) -> list:
     atlases = [
         load_atlas(list(map(str, files)), job.inputs[0], domain).weights for files in _scales(paths)
     ]
-    reached = np.mean(sum(abs(atlas).sum(axis=0) for atlas in atlases) > 0)
+    reached = float(np.mean(sum(abs(atlas).sum(axis=0) for atlas in atlases) > 0))
     if not reached:
         raise BadData(f"The atoms in {paths[0]} lie outside the maps. Are they in the same space?")
     sizes = listing(sorted(atlas.shape[0] for atlas in atlases))
-    job.journal.methods[f"The scales were atlases of {sizes} atoms."] = None
+    job.journal.methods[f"Scales of {sizes} atoms came from atlases."] = None
     job.journal.note(
         f"The atoms of {listing(path.name for path in paths)} reach {reached:.0%} of the maps.",
         warning=reached < 0.5,
@@ -181,15 +191,16 @@ def _scales(paths: Sequence[Path]) -> list[list[Path]]:
     return list(scales.values())
 
 
-def _parcels(job: Job[Options], domain: Domain) -> list:
-    if not domain.has_geometry:
-        raise Unsuited("it needs atoms (--multistudy-atoms) or the surface's geometry (--mesh)")
-    sizes = sorted({min(size, domain.size) for size in PARCELS})
+def _parcels(job: Job[Options], domain: Domain, finest: int) -> list:
+    """Parcels at the scales that are much finer than the ``finest`` atoms."""
+    sizes = sorted(n for n in {min(size, domain.size) for size in PARCELS} if n > 2 * finest)
+    if not (sizes and domain.has_geometry):
+        return []
     job.journal.methods[
-        f"The scales were {listing(sizes)} even parcels, from k-means on the coordinates."
+        f"Scales of {listing(sizes)} even parcels came from k-means on the coordinates."
     ] = None
     job.journal.note(
-        f"There are no atoms, so the maps were reduced on {listing(sizes)} even parcels. To use "
-        "functional ones, run the stage atoms first or give --multistudy-atoms."
+        f"There are no atoms at the scale of {listing(sizes)}, so even parcels stand in. To use "
+        "functional atoms, learn them with the stage atoms or give --multistudy-atoms."
     )
     return [even_parcels(domain.coordinates, size, job.seed) for size in sizes]
