@@ -15,6 +15,7 @@ from sklearn.covariance import GraphicalLassoCV
 from bidsapp.methods.connectivity import (
     GraphicalLasso,
     GroupSparseCovariance,
+    PopulationShrinkage,
     Separately,
     TangentEmbedding,
     log_likelihood,
@@ -96,6 +97,19 @@ def group_sparse_cv(subjects):
     row(work, ours, "nilearn (extrapolated from a tenth of its paths)", 10 * theirs, quality)
 
 
+def larger():
+    """Ten times the edges, and ten times the subjects."""
+    (series,) = resting_subjects(1, 236, 316)
+    ours, fit = timed(lambda: GraphicalLasso().fit(series))
+    row("Graphical lasso with CV, 316 regions", ours, quality=f"duality gap {fit.duality_gap_:.0e}")
+    subjects = list(resting_subjects(200, 236, 100))
+    ours, fit = timed(lambda: GroupSparseCovariance(0.02 / np.sqrt(10)).fit(subjects))
+    work = "Group-sparse graphs, 200 subjects, 100 regions"
+    row(work, ours, quality=f"duality gap {fit.duality_gap_:.0e}")
+    ours, _ = timed(lambda: PopulationShrinkage().fit_transform(subjects[:100]))
+    row("PopulationShrinkage, 100 subjects, 100 regions", ours)
+
+
 def tangent(subjects):
     ours, vectors = timed(
         lambda: TangentEmbedding().fit_transform(Separately().fit_transform(subjects))
@@ -136,6 +150,7 @@ def main():
         lasso(subjects)
         group_sparse(subjects)
         group_sparse_cv(subjects)
+        larger()
         tangent(list(resting_subjects(100, 236, 200)))
     with tempfile.TemporaryDirectory() as folder:
         command(Path(folder))

@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bidsapp.methods.connectivity import kernels
 from bidsapp.methods.connectivity.measures import gaussian_loss
 from bidsapp.numerics import spd
 
@@ -105,6 +104,8 @@ def _evaluate(
 
 def ascend(problem: Problem, start: np.ndarray, dtype: type) -> Iterator[Iterate]:
     """Barzilai-Borwein steps under a non-monotone line search, until rounding stops them."""
+    from bidsapp.methods.connectivity import kernels  # Only sparse graphs pay to import Numba.
+
     shape, size = start.shape, len(problem.penalty)
     samples: np.ndarray = problem.samples.reshape(shape[0], -1).astype(dtype, order="C")
     dual: np.ndarray = start.reshape(shape[0], -1).astype(dtype, order="C")

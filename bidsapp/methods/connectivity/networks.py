@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.cluster import KMeans
 
 from bidsapp.methods.base import Estimator
 from bidsapp.numerics import spd
@@ -61,6 +60,8 @@ class SpectralCommunities(Estimator):
         return self
 
     def _partitions(self, weights: np.ndarray) -> list[np.ndarray]:
+        from sklearn.cluster import KMeans  # Slow to import, and no participant needs it.
+
         root = np.sqrt(weights.sum(axis=1))
         # Sending the constant vector to the bottom also works for a graph in several pieces.
         walk = weights / np.outer(root, root) - 3 * np.outer(root, root) / weights.sum()
