@@ -164,8 +164,9 @@ def score_predictions(
         orders = np.tile(np.arange(len(truth)), (n_permutations + 1, 1))
         if runs is None:
             orders[1:] = rng.permuted(orders[1:], axis=1)
-        for run in () if runs is None else np.unique(runs[number]):
-            at = np.flatnonzero(np.asarray(runs[number]) == run)
+        own_runs = np.asarray([] if runs is None else runs[number])
+        for run in np.unique(own_runs):
+            at = np.flatnonzero(own_runs == run)
             shifts = rng.integers(len(at), size=(n_permutations, 1))
             orders[1:, at] = at[(np.arange(len(at)) + shifts) % len(at)]
         scores = balanced_accuracies(truth[orders], predicted)

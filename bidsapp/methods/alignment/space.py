@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -70,7 +70,7 @@ def fit_maps(subject: Subject, response: np.ndarray, signature: np.ndarray) -> n
 class Aligner(Estimator, ABC):
     """A model that takes each of its subjects to one shared space."""
 
-    parameter_ranges: ClassVar = {
+    parameter_ranges: ClassVar[Mapping[str, Container[object]]] = {
         "n_components": Interval(1, integer=True),
         "n_iter": Interval(1, integer=True),
     }

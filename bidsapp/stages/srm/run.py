@@ -95,7 +95,7 @@ def _align_by_time(job: Job[Options]) -> Iterator[Output]:
     aligned = Aligned(job, model, {subject: bolds[subject] for subject in film.by_subject})
     common = _common(job, task_model=False)
     trials = _decoded_trials(aligned)
-    labelled = (
+    labelled: dict[str, Any] = (
         {"labelled": _labelled(aligned, trials)} if options.method == "semisupervised" else {}
     )
 
