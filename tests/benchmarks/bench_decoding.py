@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from bidsapp.methods.decoding import FReMClassifier, SVMClassifier
-from bidsapp.simulate.dataset import simulate_dataset
 from tests.benchmarks.timing import row, timed, timed_command
 from tests.methods.decoding import planted
 
@@ -26,7 +25,7 @@ def compare(work, ours, peer, mask, data, share=1.0, n_test=N_TEST):
     """``share`` is the part of the work that the peer does, from which its time is scaled."""
     from nilearn.masking import unmask
 
-    warnings.filterwarnings("ignore", module="nilearn|sklearn")
+    warnings.filterwarnings("ignore", module="nilearn|sklearn|tests")
     X, y, new, truth = data.X[:-n_test], data.y[:-n_test], data.X[-n_test:], data.y[-n_test:]
     seconds, _ = timed(lambda: ours.fit(X, y), repeats=2)
     work = f"{work}, {len(ours.classes_)} classes, {len(X):,} × {X.shape[1]:,}"
@@ -43,7 +42,8 @@ def compare(work, ours, peer, mask, data, share=1.0, n_test=N_TEST):
 def command_line(voxel_size):
     with tempfile.TemporaryDirectory() as folder:
         bids, out = Path(folder, "bids"), Path(folder, "out")
-        simulate_dataset(bids, n_subjects=1, voxel_size=voxel_size, tasks=("localizer",))
+        design = ["--n-subjects", 1, "--voxel-size", voxel_size, "--tasks", "localizer"]
+        timed_command(sys.executable, "-m", "bidsapp.simulate", bids, *design)
         flags = ["participant", "--stages", "decoding", "--nprocs", 1]
         seconds, peak = timed_command(sys.executable, "-m", "bidsapp", bids, out, *flags)
         found = pd.read_csv(next(out.rglob("*_summary.tsv")), sep="\t").iloc[0]
@@ -54,10 +54,10 @@ def command_line(voxel_size):
 def main():
     from nilearn import decoding
 
+    command_line(6.0)
     two, eight = brain_data(2), brain_data(8)
     for data in (two, eight):
         peer = decoding.Decoder("svc", mask=BRAIN, cv=5)
         compare("SVM, 5 folds", SVMClassifier(), peer, BRAIN, data)
     peer = decoding.FREMClassifier("svc", mask=BRAIN, cv=30)
     compare("FReM, 30 splits", FReMClassifier(BRAIN), peer, BRAIN, two)
-    command_line(6.0)

@@ -29,6 +29,8 @@ def large_inputs():
     many = planted.classes(2, region, 2000 + N_TEST, 2, amplitude=0.4)
     peer = decoding.FREMClassifier("svc", mask=region, cv=30)
     compare("FReM, 30 splits", FReMClassifier(region), peer, region, many)
+    published = FReMClassifier(region, screening_share=1, refine=False)
+    compare("FReM on the peer's 110 clusters alone", published, peer, region, many)
     fine = planted.ellipsoid((73, 87, 68), voxel_size=2.0)
     data = planted.classes(3, fine, 400, 2, amplitude=0.45, radius=6, sigma=2)
     peer = decoding.Decoder("svc", mask=fine, cv=5)
@@ -38,6 +40,6 @@ def large_inputs():
 
 
 def main():
+    command_line(2.0)
     slow_peers()
     large_inputs()
-    command_line(2.0)

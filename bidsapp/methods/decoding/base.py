@@ -1,6 +1,7 @@
 """What every decoder shares: checks, standardisation, inner folds, and prediction."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -20,6 +21,7 @@ from bidsapp.numerics.splits import Fold, balanced_folds
 
 FLOATS = [np.float64, np.float32]
 BLOCKS_IN_ONE_GROUP = 5
+Scorer = Callable[[np.ndarray, np.ndarray], float]
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,14 @@ class Problem:
                 return folds
         raise ValueError("There are too few samples to choose the penalty on held-out ones.")
 
-    def scores(self, folds: list[Fold], decisions: list[np.ndarray]) -> np.ndarray:
-        """The agreement of each candidate with the labels, over all held-out samples.
+    def scores(self, folds: list[Fold], decisions: list[np.ndarray], scorer: Scorer) -> np.ndarray:
+        """The score of each candidate, over all held-out samples.
 
         ``decisions`` holds an array (n_candidates, n_test, n_maps) for each fold.
         """
         rows = np.concatenate([test for _, test in folds])
         candidates = np.concatenate(decisions, axis=1)
-        return np.array([self.targets.agreement(candidate, rows) for candidate in candidates])
+        return np.array([scorer(candidate, rows) for candidate in candidates])
 
     def offsets(self, folds: list[Fold], decisions: list[np.ndarray]) -> np.ndarray:
         """The intercepts that one candidate's held-out decisions call for."""

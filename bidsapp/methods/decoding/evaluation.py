@@ -45,7 +45,7 @@ class CrossDecoding:
     ----------
     score, chance : float
         Over all held-out samples: the balanced accuracy for classes, and for values the
-        correlation within folds.
+        mean of the folds' correlations.
     fold_scores : DataFrame
         A row for each outer fold.
     predictions, folds : ndarray of shape (n_samples,)

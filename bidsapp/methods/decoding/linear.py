@@ -106,7 +106,7 @@ class LinearDecoder(Decoder):
         n_kept = screened_count(len(columns), self.screening_share)
         folds = problem.folds(self.n_folds, self.random_state)
         decisions = list(mapper(partial(_held_out, problem, n_kept, alphas), folds))
-        best = int(problem.scores(folds, decisions).argmax())
+        best = int(problem.scores(folds, decisions, problem.targets.agreement).argmax())
         self.alpha_ = float(alphas[best])
         path = kernel_path(problem, columns, problem.rows, n_kept, alphas[: best + 1])
         weights = np.zeros((path.duals.shape[2], len(columns)))

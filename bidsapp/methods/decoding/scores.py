@@ -11,21 +11,21 @@ def balanced_accuracy(truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
 
 
 def correlation(truth: np.ndarray, predictions: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """Pearson's r about the means of each fold; 0 where either side does not vary.
+    """The mean of the folds' Pearson's r, by degrees of freedom; 0 where a side does not vary.
 
-    Across folds, each model's intercept is low just where the held-out targets are high,
-    which would give pure noise a negative correlation.
+    One r over all folds would be negative for pure noise, as the intercept and the scale of
+    each fold's predictions depend on the targets of the others.
     """
-    first, second = _centred(truth, folds), _centred(predictions, folds)
-    norms = np.sqrt(np.sum(first**2, axis=-1) * np.sum(second**2, axis=-1))
-    return np.sum(first * second, axis=-1) / np.where(norms, norms, np.inf)
+    total: np.ndarray = np.zeros(())
+    for fold in (names := np.unique(folds)):
+        first, second = (_direction(values[..., folds == fold]) for values in (truth, predictions))
+        total = total + (first.shape[-1] - 1) * np.sum(first * second, axis=-1)
+    return total / max(len(folds) - len(names), 1)
 
 
-def _centred(values: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    centred = np.array(values, float)
-    for fold in np.unique(folds):
-        # Less one of its values, a constant part is exactly zero.
-        part = centred[..., folds == fold]
-        part -= part[..., :1].copy()
-        centred[..., folds == fold] = part - part.mean(axis=-1, keepdims=True)
-    return centred
+def _direction(values: np.ndarray) -> np.ndarray:
+    # Less one of its values, a constant is exactly zero.
+    centred = values.astype(float) - values[..., :1]
+    centred -= centred.mean(axis=-1, keepdims=True)
+    norms = np.linalg.norm(centred, axis=-1, keepdims=True)
+    return centred / np.where(norms, norms, np.inf)

@@ -74,7 +74,7 @@ class SparsePath:
         for index in range(len(alphas)):
             self.follow(alphas[index : index + 1])
             decisions[index:] = samples @ self.weights.T
-            score = self.targets.agreement(decisions[index], test)
+            score = self.targets.explained(decisions[index], test)
             stalled = stalled + 1 if score < best + NEGLIGIBLE_GAIN else 0
             if self.weights.any():
                 best = max(best, score)

@@ -137,7 +137,7 @@ class StructuredDecoder(Decoder):
         alphas = self._alphas(problem)
         folds = problem.folds(self.n_folds, self.random_state)
         decisions = list(mapper(partial(setting.held_out, alphas), folds))
-        best = first_best(problem.scores(folds, decisions))
+        best = first_best(problem.scores(folds, decisions, problem.targets.explained))
         self.alpha_ = float(alphas[best])
         free = setting.screen(problem.rows)
         path = setting.path(problem.rows, free)

@@ -4,6 +4,7 @@ Decision values here are w·(x − x̄) about the training mean, one column for 
 """
 
 import numpy as np
+from scipy.special import log_softmax
 from sklearn.utils.multiclass import check_classification_targets
 
 from bidsapp.methods.decoding.losses import LEAST_SQUARES, SmoothLoss
@@ -56,6 +57,14 @@ class Classes:
         norms = np.sum(weights * decisions**2) * np.sum(weights * signs**2)
         return float(np.sum(weights * decisions * signs) / np.sqrt(norms)) if norms else -1.0
 
+    def explained(self, decisions: np.ndarray, rows: np.ndarray) -> float:
+        """The share of the deviance that log-odds explain. A nearly empty map scores low."""
+        odds = decisions + self.offsets(decisions, rows)
+        if odds.shape[1] == 1:
+            odds = odds * [0, 1]
+        own = log_softmax(odds, axis=1)[np.arange(len(rows)), self.values[rows]]
+        return 1 + float(np.mean(self.weights(rows) * own) / np.log(len(self.names)))
+
     def gain(self, decisions: np.ndarray) -> float:
         """The factor that gives a model an equal say in an ensemble, whatever its penalty."""
         return 1 / (float(decisions.std()) or 1.0)
@@ -91,6 +100,8 @@ class Values:
     def agreement(self, decisions: np.ndarray, rows: np.ndarray) -> float:
         """The share of the target's variance that the decisions explain."""
         return 1 - float(np.mean((self.values[rows] - decisions[:, 0]) ** 2))
+
+    explained = agreement
 
     def gain(self, decisions: np.ndarray) -> float:
         return 1.0

@@ -52,6 +52,8 @@ def test_refitting_tests_the_decoder_itself():
     found = cross_decode(RidgeRegressor(), X, y, RUNS, n_permutations=9, refit=True)
     assert found.test.score == found.score > 0.6
     assert found.test.p_value == 0.1
+    each = [np.corrcoef(y[RUNS == run], found.predictions[RUNS == run])[0, 1] for run in range(4)]
+    assert found.score == pytest.approx(np.mean(each))
 
 
 def test_shuffles_stay_within_runs_or_move_whole_runs():
@@ -120,7 +122,7 @@ def test_null_studies_score_at_chance_and_hold_the_level(design, count):
 @pytest.mark.parametrize("name", planted.CLASSIFIERS + planted.REGRESSORS)
 def test_every_decoder_scores_noise_at_chance(name):
     mask, gains = planted.ellipsoid((13, 14, 12)), []
-    for seed in range(40):
+    for seed in range(120):
         rng = np.random.default_rng(seed)
         y = 1 * (np.arange(48) % 3 > 0) if name in planted.CLASSIFIERS else rng.normal(size=48)
         X, runs = planted.noise(rng, mask, 48), np.arange(48) // 16
