@@ -61,7 +61,6 @@ def command_line(voxel_size):
 
 
 def main():
-    # A child's peak memory starts from its parent's, so this comes before the large arrays.
     command_line(6)
     ridge(600, 2000, 10_000)
     ridge(1750, 5000, 20_000)

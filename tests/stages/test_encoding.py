@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import nibabel as nib
 import numpy as np
@@ -181,6 +182,12 @@ def test_it_runs_by_default_only_where_there_are_stimuli(tmp_path, capsys):
     listed = text.split("_desc-preproc_bold.nii.gz\n")[1:]
     skipped = ["not encoding: there are no stimulus files" in run for run in listed]
     assert skipped == [True, True, False, False]
+
+
+def test_a_network_without_its_extra_names_it(pictures, tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert encode(pictures, tmp_path / "out", "--encoding-network", tmp_path) == 64
+    assert "bidsapp[networks]" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -51,7 +51,10 @@ def identification_p_value(
     """How often as many hits result when each fold's guesses are shifted at random."""
     rng = np.random.default_rng(random_state)
     hits = [fold.shifted_hits() for fold in folds]
-    null = sum(rng.choice(counts, n_permutations) for counts in hits)
+    null = np.sum([rng.choice(counts, n_permutations) for counts in hits], axis=0)
+    if len(folds) > 1:
+        # Folds train on each other, so their hits go together, which up to doubles the variance.
+        null = null.mean() + np.sqrt(2) * (null - null.mean())
     return float(1 + np.sum(null >= sum(counts[0] for counts in hits))) / (1 + n_permutations)
 
 

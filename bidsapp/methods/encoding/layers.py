@@ -5,6 +5,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from bidsapp.methods.base import Estimator
@@ -93,7 +94,7 @@ def depth_slope(scores: np.ndarray) -> np.ndarray:
     return np.tensordot(depth / (depth @ depth), scores, axes=1)
 
 
-def fingerprints(scores: np.ndarray, weights: ArrayLike) -> np.ndarray:
+def fingerprints(scores: np.ndarray, weights: np.ndarray | sparse.csr_array) -> np.ndarray:
     """Each region's mean score (layers, regions); NaN where ``weights`` (regions, voxels) are 0."""
     totals = weights @ np.ones(scores.shape[1])
     return (weights @ scores.T).T / np.where(totals > 0, totals, np.nan)

@@ -38,7 +38,7 @@ def remove_run_offsets(responses: np.ndarray, runs: np.ndarray) -> np.ndarray:
     own = [responses[codes == run] for run in range(n_runs)]
     offsets = np.stack([rows.mean(axis=0, dtype=float) for rows in own])
     offsets -= counts @ offsets / n_trials
-    within = sum(len(rows) * rows.var(axis=0, dtype=float) for rows in own) / (n_trials - n_runs)
+    within = counts @ [rows.var(axis=0, dtype=float) for rows in own] / (n_trials - n_runs)
     between = counts @ offsets**2 / (n_runs - 1)
     if not (varies := within > 0).any():
         return responses

@@ -93,7 +93,7 @@ class Design:
 
     def _require_memory(self, stimuli: dict[Path, Stimulus]) -> None:
         n_samples = sum(run.keep.sum() if self.serial else len(run.trials) for run in self.runs)
-        parts = [*list(stimuli.values())[:1], *self.recordings[0]]
+        parts: list[Stimulus | tracks.Track] = [*list(stimuli.values())[:1], *self.recordings[0]]
         arrays = [*self.columns[:1], *(rows for part in parts for rows in part.layers.values())]
         width = self.visual.n_lags * sum(rows.shape[1] for rows in arrays)
         # Copies of the responses and features in a fold, then their eigendecomposition.

@@ -115,7 +115,9 @@ def _reconstructions(results: Results) -> Iterator[Block]:
         figure, axes = new_figure(len(ROWS), 1, height=3.2)
         for row, (name, label) in zip(axes, ROWS.items(), strict=True):
             framed = np.pad(arrays[name][shown], ((0, 0), (0, 0), (1, 1)), constant_values=np.nan)
-            row.imshow(np.hstack(framed), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+            row.imshow(
+                np.hstack(list(framed)), cmap="gray", vmin=0, vmax=1, interpolation="nearest"
+            )
             row.set(ylabel=label, xticks=[], yticks=[], frame_on=False)
         yield Heading("Reconstruction")
         yield Figure(
