@@ -1,4 +1,4 @@
-"""Recursive nearest agglomeration (Hoyos-Idrobo et al. 2018): clustering in linear time."""
+"""Recursive nearest agglomeration (Hoyos-Idrobo et al. 2019): clustering in linear time."""
 
 import numpy as np
 

@@ -45,7 +45,9 @@ def kernel_path(
     scale = problem.loss.curvature * (kernel.mean_eigenvalue or 1.0)
     targets, weights = problem.targets.problems(train, problem.loss)
     path, converged = dual_path(kernel, targets, weights, problem.loss, alphas * scale)
-    duals = np.zeros((len(alphas), columns.shape[1], targets.shape[1]), kernel.precision)
+    duals: np.ndarray = np.zeros(
+        (len(alphas), columns.shape[1], targets.shape[1]), kernel.precision
+    )
     duals[:, train] = path
     return KernelPath(kept, duals, kernel.decisions(path), converged)
 

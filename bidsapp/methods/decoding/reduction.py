@@ -67,7 +67,7 @@ class Agglomeration(TransformerMixin, Estimator):
 
 
 class ReNA(Agglomeration):
-    """Recursive nearest agglomeration (Hoyos-Idrobo et al. 2018). See :class:`Agglomeration`."""
+    """Recursive nearest agglomeration (Hoyos-Idrobo et al. 2019). See :class:`Agglomeration`."""
 
     cluster = rena
 

@@ -151,4 +151,4 @@ def _select(
     design = design * rng.choice([0.5, 1.0], design.shape[1])
     targets = coded[rows] - coded[rows].mean(axis=0)
     fits = [lasso_path(design, y, [alpha]) for y, alpha in zip(targets.T, alphas, strict=True)]
-    return np.concatenate(fits).any(axis=0)[labels]
+    return abs(np.concatenate(fits)).max(axis=0)[labels] > 0

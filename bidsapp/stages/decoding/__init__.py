@@ -129,6 +129,8 @@ _PARTICIPANT = Stage(
     citations=(
         "Hoyos-Idrobo A, Varoquaux G, Schwartz Y, Thirion B (2018). FReM: scalable and stable "
         "decoding with fast regularized ensemble of models. NeuroImage.",
+        "Hoyos-Idrobo A, Varoquaux G, Kahn J, Thirion B (2019). Recursive nearest agglomeration "
+        "(ReNA): fast clustering for approximation of structured signals. IEEE TPAMI.",
         "Mumford JA, Turner BO, Ashby FG, Poldrack RA (2012). Deconvolving BOLD activation in "
         "event-related designs for multivoxel pattern classification analyses. NeuroImage.",
         "Gramfort A, Thirion B, Varoquaux G (2013). Identifying predictive regions from fMRI with "

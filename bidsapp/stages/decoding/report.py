@@ -61,7 +61,7 @@ def _scores(results: Results, summary: pd.Series, about: dict[str, Any], measure
         # Accuracies come in steps, which bins of any other width would turn into a comb.
         levels = np.unique(scores)
         step = np.diff(levels).min(initial=0.05)
-        width = step * np.ceil(0.015 / step)
+        width = step * np.ceil((0.015 if summary["chance"] else 0.05) / step)
         bins = np.arange(levels[0] - step / 2, levels[-1] + width, width)
         axes.hist(scores, bins, orientation="horizontal", color="0.6", label="Shuffled labels")
         axes.axhline(summary["tested_score"], color="C1", label="True labels")

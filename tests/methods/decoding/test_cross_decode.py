@@ -52,7 +52,7 @@ def test_refitting_tests_the_decoder_itself():
     found = cross_decode(RidgeRegressor(), X, y, RUNS, n_permutations=9, refit=True)
     assert found.test.score == found.score > 0.6
     assert found.test.p_value == 0.1
-    each = [np.corrcoef(y[RUNS == run], found.predictions[RUNS == run])[0, 1] for run in range(4)]
+    each = [np.corrcoef(y[run == RUNS], found.predictions[run == RUNS])[0, 1] for run in range(4)]
     assert found.score == pytest.approx(np.mean(each))
 
 
