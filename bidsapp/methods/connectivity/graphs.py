@@ -27,7 +27,7 @@ from bidsapp.numerics import spd
 from bidsapp.numerics.fanout import Mapper
 from bidsapp.numerics.ranges import Interval
 
-TUNING_SUBJECTS = 5
+TUNING_SUBJECTS, JOINT_TUNING_SUBJECTS = 5, 20
 # No covariance of standardised signals can move further than this, so the edge stays absent.
 FORBIDDING_PENALTY = 2.0
 
@@ -88,13 +88,12 @@ class GroupSparseCovariance(SparseGroupEstimator):
     """Graphs with the same edges in every subject, by an ℓ21 penalty (Varoquaux et al. 2010).
 
     Subjects weigh by their share of the volumes. The penalty is chosen on held-out stretches of
-    every series. See `SparseGroupEstimator` for parameters and attributes.
+    the series of at most 20 subjects. See `SparseGroupEstimator` for parameters and attributes.
     """
 
     def _fit_series(self, series: list[np.ndarray], mapper: Mapper) -> None:
-        volumes = np.array(list(map(len, series)))
-        weights, pattern = volumes / volumes.sum(), uniform_pattern(series[0].shape[1])
-        self.alpha_ = self.alpha or choose_over_time(series, weights, [pattern], mapper)[1]
+        weights, pattern = _shares(series), uniform_pattern(series[0].shape[1])
+        self.alpha_ = self.alpha or _joint_penalty(series, pattern, mapper)
         problem = Problem(np.array(list(map(pearson, series))), weights, self.alpha_ * pattern)
         self.precisions_, self.duality_gap_, _ = solve(problem, self.tol, self.max_iter)
 
@@ -108,16 +107,16 @@ class PooledGraph(SparseGroupEstimator):
     def _fit_series(self, series: list[np.ndarray], mapper: Mapper) -> None:
         count = min(N_FOLDS, len(series))
         parts = [np.concatenate(list(map(standardize, series[at::count]))) for at in range(count)]
-        volumes = np.array(list(map(len, parts)))
+        shares = _shares(parts)
         samples = np.array(list(map(pearson, parts)))
-        pooled = np.average(samples, axis=0, weights=volumes)[None]
+        pooled = np.average(samples, axis=0, weights=shares)[None]
         pattern = uniform_pattern(pooled.shape[1])
         if self.alpha or count == 1:
             self.alpha_ = self.alpha or _own_penalty(pattern, series[0])
         else:
             folds = [
                 Fold((pooled - share * sample) / (1 - share), sample[None], 1 - share)
-                for sample, share in zip(samples, volumes / volumes.sum(), strict=True)
+                for sample, share in zip(samples, shares, strict=True)
             ]
             self.alpha_ = choose_penalty(folds, np.ones(1), pattern, mapper).alpha
         problem = Problem(pooled, np.ones(1), self.alpha_ * pattern)
@@ -213,6 +212,18 @@ def _check_frequencies(frequencies: np.ndarray, uniform: np.ndarray) -> np.ndarr
     if not np.all((values >= 0) & (values < 1)):
         raise ValueError("frequencies must be at least 0 and under 1.")
     return values
+
+
+def _shares(series: list[np.ndarray]) -> np.ndarray:
+    volumes = np.array(list(map(len, series)))
+    return volumes / volumes.sum()
+
+
+def _joint_penalty(series: list[np.ndarray], pattern: np.ndarray, mapper: Mapper) -> float:
+    some = tuning_subjects(series, JOINT_TUNING_SUBJECTS)
+    alpha = choose_over_time(some, _shares(some), [pattern], mapper)[1]
+    # An edge's weighted covariances, signal and noise alike, scale with the norm of the weights.
+    return alpha * float(np.linalg.norm(_shares(series)) / np.linalg.norm(_shares(some)))
 
 
 def _typical_penalty(series: list[np.ndarray], pattern: np.ndarray, mapper: Mapper) -> float:

@@ -8,9 +8,11 @@ from bidsapp.methods.connectivity import (
     PooledGraph,
     ReweightedLasso,
     SpectralCommunities,
+    log_likelihood,
     modularity,
     network_information,
 )
+from bidsapp.numerics import spd
 from tests.methods.connectivity.planted import (
     correlation,
     draw,
@@ -62,6 +64,17 @@ def test_the_planted_edges_are_the_strongest(subjects, estimator):
     strength = np.abs(estimator.fit(subjects).precisions_).mean(axis=0)
     assert strength[RING].min() > strength[~RING & ~np.eye(15, dtype=bool)].max()
     assert estimator.duality_gap_ < 1e-3
+
+
+def test_a_penalty_tuned_on_some_subjects_suits_them_all():
+    rng, truth = np.random.default_rng(0), spd.unit_diagonal(np.linalg.inv(ring_precision(10)))
+    subjects = [draw(rng, truth, 60) for _ in range(80)]
+    alpha = GroupSparseCovariance().fit(subjects).alpha_
+    scores = []
+    for factor in (0.6, 1, 1.6):
+        precisions = GroupSparseCovariance(factor * alpha).fit(subjects).precisions_
+        scores.append(np.mean([log_likelihood(np.linalg.inv(k), truth) for k in precisions]))
+    assert np.argmax(scores) == 1
 
 
 def test_the_pooled_graph_is_the_lasso_of_all_volumes(subjects):

@@ -56,17 +56,21 @@ def test_the_default_beats_the_best_linear_shrinkage_on_new_subjects(dataset, n_
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_estimator_is_positive_definite_for_every_subject(dataset, method):
-    name, subjects, groups = dataset
+    name, subjects, _ = dataset
     estimator = make_estimator(method, None)
     assert np.linalg.eigvalsh(estimator.fit_transform(subjects)).min() > 0
     gap = getattr(estimator, "duality_gap_", 0)
     assert gap < 1e-3
     halves = np.mean(connectivity.score_halves(estimator, subjects), axis=1).round(3)
     print(f"\n{name}, {method}: gap {gap:.1e}; likelihood, density, identified {halves}")
-    if method != "pooled":
-        model = connectivity.ConnectomePrediction(estimator).fit(subjects, groups)
-        print(f"balanced accuracy {model.score_:.3f}, p {model.pvalue_:.3f}")
-        assert model.null_scores_.mean() == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "pooled"])
+def test_diagnosis_is_at_chance_once_shuffled(dataset, method):
+    name, subjects, groups = dataset
+    model = connectivity.ConnectomePrediction(make_estimator(method, None)).fit(subjects, groups)
+    print(f"\n{name}, {method}: balanced accuracy {model.score_:.3f}, p {model.pvalue_:.3f}")
+    assert model.null_scores_.mean() == pytest.approx(0.5, abs=0.02)
 
 
 def test_each_subjects_own_cross_validated_lasso_converges(dataset):
