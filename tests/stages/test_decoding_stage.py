@@ -122,6 +122,13 @@ def test_one_run_is_cut_into_parts_with_a_gap(study):
     assert summary(study)["p_value"] < 0.01
 
 
+def test_runs_with_one_label_are_shuffled_whole_and_too_few_are_warned_of(study, capsys):
+    add_runs(study, [trials(run, "ab"[run % 2]) for run in range(4)])
+    assert study.run(*STAGE, "--decoding-method", "ridge") == 0
+    assert summary(study)["p_value"] > 0.2
+    assert "only about 4 ways to shuffle" in capsys.readouterr().err
+
+
 def test_a_run_too_short_to_cut_is_refused(study, capsys):
     add_runs(study, [trials(0, count=10, step=3)])
     assert study.run(*STAGE) != 0

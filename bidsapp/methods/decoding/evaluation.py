@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.linalg import matrix_rank
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -31,6 +32,8 @@ class PermutationTest(NamedTuple):
 
     score: float
     shuffled: np.ndarray
+    n_distinct: int
+    """How many of the shuffles differ. A design that allows few cannot give a small p."""
 
     @property
     def p_value(self) -> float:
@@ -127,7 +130,7 @@ def cross_decode(
     split_seed, shuffle_seed = spawn_seeds(random_state, 2)
     classes = isinstance(targets, Classes)
     scheme = plan_scheme(targets.values, classes, numbers, when, gap, max_folds, split_seed)
-    _check_folds(scheme, targets)
+    _check_folds(scheme, targets, nuisance)
 
     # Inner folds cut a single group into blocks by position, so it is put in order of time.
     order = np.arange(count) if when is None else np.lexsort((when, numbers))
@@ -143,9 +146,11 @@ def cross_decode(
         shuffles = scheme.shuffles(n_permutations, shuffle_seed)
         if refit:
             guesses = np.stack(list(mapper(partial(fitting.predict, scheme), labels[shuffles])))
-            test = PermutationTest(score, scorer(labels[shuffles], guesses))
+            scores = np.r_[score, scorer(labels[shuffles], guesses)]
         else:
-            test = _quick_test(fitting, targets, scheme, shuffles, scorer, mapper)
+            scores = _quick_scores(fitting, targets, scheme, shuffles, scorer, mapper)
+        n_distinct = len({targets.values[shuffle].tobytes() for shuffle in shuffles})
+        test = PermutationTest(float(scores[0]), scores[1:], n_distinct)
     table = pd.DataFrame([_fold_row(classes, labels, predictions, fold) for fold in scheme.folds])
     chance, confusion = 0.0, None
     if isinstance(targets, Classes):
@@ -176,21 +181,21 @@ class _Fitting:
         return _in_order(scheme, [self.fit(labels, fold)[0] for fold in scheme.folds])
 
 
-def _quick_test(
+def _quick_scores(
     fitting: _Fitting,
     targets: Targets,
     scheme: Scheme,
     shuffles: np.ndarray,
     scorer: Any,
     mapper: Mapper,
-) -> PermutationTest:
+) -> np.ndarray:
+    """The quick decoder's score on the true labels, then on each shuffle."""
     mask = getattr(fitting.decoder, "mask", None)
     domain = None if mask is None else as_domain(mask)
     quick = QuickDecoder.prepare(fitting.data, domain, fitting.covariates)
     shuffles = np.vstack([np.arange(shuffles.shape[1], dtype=np.int32), shuffles])
     guesses = list(mapper(partial(quick.predict, targets, shuffles), scheme.folds))
-    scores = scorer(targets.values[shuffles], _in_order(scheme, guesses)).max(axis=0)
-    return PermutationTest(float(scores[0]), scores[1:])
+    return scorer(targets.values[shuffles], _in_order(scheme, guesses)).max(axis=0)
 
 
 def _in_order(scheme: Scheme, parts: list[np.ndarray]) -> np.ndarray:
@@ -205,12 +210,18 @@ def _one_each(name: str, values: ArrayLike, count: int) -> np.ndarray:
     return array
 
 
-def _check_folds(scheme: Scheme, targets: Targets) -> None:
+def _check_folds(scheme: Scheme, targets: Targets, covariates: np.ndarray | None) -> None:
     for train, _ in scheme.folds:
         if len(train) < FEWEST_TRAINING_SAMPLES or not np.ptp(targets.values[train]):
             raise TooFewSamples(
                 f"A fold leaves {len(train)} samples to learn from, which must be at least "
                 f"{FEWEST_TRAINING_SAMPLES} and differ in their labels."
+            )
+        rank = 0 if covariates is None else matrix_rank(covariates[train] - covariates[train[0]])
+        if len(train) - rank < FEWEST_TRAINING_SAMPLES:
+            raise TooFewSamples(
+                f"The covariates use {rank} degrees of freedom of a fold's {len(train)} training "
+                "samples: give fewer covariates, or ones with fewer levels."
             )
 
 

@@ -28,6 +28,8 @@ DECODERS: dict[str, tuple[Any, Any]] = {
     "sparse-variation": (decoding.SparseVariationRegressor, decoding.SparseVariationClassifier),
 }
 WITHOUT_MASK = ("ridge", "logistic", "svm")
+# Swapping two classes changes no score, so p ≤ 0.05 takes twice twenty labellings.
+FEWEST_LABELLINGS = 40
 OWN = {"desc": "decoding"}
 
 
@@ -56,6 +58,12 @@ def _decode(job: Job[Options], samples: Samples) -> Iterator[Output]:
         )
     except TooFewSamples as error:
         raise Unsuited(f"there is too little to cross-validate. {error}".rstrip(".")) from None
+    if found.test and found.test.n_distinct < min(FEWEST_LABELLINGS, options.permutations / 2):
+        job.journal.note(
+            f"The design allows only about {found.test.n_distinct} ways to shuffle the labels, so "
+            "even a perfect score may not be significant. That takes more runs or subjects.",
+            warning=True,
+        )
     job.journal.methods[samples.validation] = None
     about = samples.metadata | {
         "Target": samples.target,

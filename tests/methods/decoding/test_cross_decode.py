@@ -84,6 +84,8 @@ def test_a_covariate_does_not_pass_for_the_target():
     X, y = np.outer(age, rng.normal(size=50)) + rng.normal(size=(80, 50)), age + rng.normal(size=80)
     assert cross_decode(RidgeRegressor(), X, y, n_permutations=99).test.p_value == 0.01
     assert cross_decode(RidgeRegressor(), X, y, covariates=age).test.p_value > 0.05
+    with pytest.raises(ValueError, match="give fewer covariates"):
+        cross_decode(RidgeRegressor(), X, y, covariates=np.eye(80))
 
 
 def null_study(design, seed):
