@@ -1,5 +1,7 @@
 """The ``bidsapp`` command."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -25,6 +27,9 @@ def main(arguments: list[str] | None = None) -> int:
     console = Console()
     # The workers own the cores. BLAS reads these when it loads, so they come before any import.
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+    # Searching the libraries' objects for garbage, as they load and at exit, would take a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # A scheduler's SIGTERM clears up as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -1,5 +1,6 @@
 """One invocation, from the request to its exit code."""
 
+import gc
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
@@ -117,6 +118,8 @@ def _run_units(
         def mapper(folder: Path, label: str) -> Mapper:
             return partial(_tracked, spread(folder), console, label)
 
+        if unit is not units[0]:
+            gc.collect()  # The last subject's figures hold their arrays in cycles.
         return UnitRunner(request, unit, device, memory, console.say, mapper).run()
 
     n_processes = min(cores, len(units))

@@ -19,6 +19,8 @@ from bidsapp.numerics.domain import Domain
 from bidsapp.numerics.fanout import Mapper
 from bidsapp.numerics.geometry import Grid
 
+_LARGEST_BRAIN_LITRES = 2.8  # Generous masks in MNI space hold about 2.
+
 
 @dataclass(frozen=True, eq=False)
 class GroupMaps:
@@ -151,6 +153,14 @@ def _group_mask(
     if costs[worst]:
         text += f" sub-{worst} shrinks it most, by {costs[worst]}."
     journal.note(text, warning=costs[worst] > 0.1 * inside.sum())
+    voxels = [part for part in grid.restrict(inside).parts if isinstance(part, Grid)]
+    litres = sum(p.size * abs(np.linalg.det(p.affine)) for p in voxels) / 1e6
+    if litres > _LARGEST_BRAIN_LITRES:
+        journal.note(
+            f"The maps have values in {litres:.1f} litres, more than a brain holds, so results "
+            "may lie outside it. Give a brain mask with --mask.",
+            warning=True,
+        )
     if journal.subject_count is None:
         journal.subject_count = Map({}, count[count > 0], grid.restrict(count > 0), suffix="count")
     return inside

@@ -117,3 +117,11 @@ def test_every_real_participants_column_is_read_or_refused_with_its_cause(real_d
                 assert ours.iloc[:, 0].tolist() == pytest.approx(theirs[column].dropna().tolist())
     assert "'89+' is not a number" in refused.pop(("genetics_ukbb", "age"))
     assert all("has no value" in message for message in refused.values()), refused
+
+
+@pytest.mark.parametrize(("scale", "warned"), [(1, False), (9, True)])
+def test_maps_that_were_never_masked_are_pointed_out(study, scale, warned):
+    study.add_map(1, RAMP, affine=np.diag([3 * scale] * 3 + [1.0]))
+    job = maps_job(study)
+    job.maps("a")
+    assert ("more than a brain holds" in notes_of(job)) == warned
