@@ -88,7 +88,6 @@ def peer_row(domain, X, y, support, n_clusters):
 
 
 def main():
-    # First, because a child's peak memory is never below that of its parent so far.
     command_row(400, (50, 40, 25))
 
     domain, X, y, support = volumes(200, (20, 20, 15))

@@ -212,8 +212,9 @@ def test_one_subjects_trials_give_the_focus(study, flags):
 def test_the_demos_foci_are_relevant_and_nothing_else_is(tmp_path):
     root = simulate_dataset(tmp_path / "bids", tasks=("localizer",))
     for level, stage in [("participant", "hrf"), ("group", "ecdl")]:
-        flags = ["--stages", stage, "--nprocs", "1", "--no-reports"]
+        flags = ["--stages", stage, "--nprocs", "1", *["--no-reports"] * (stage == "hrf")]
         assert main([str(root), str(tmp_path / "out"), level, *flags]) == 0
+    assert "has not shown the power" in (tmp_path / "out/group.html").read_text()
     image = nib.load(next(tmp_path.glob("out/group/*stat-relevance*.nii.gz")))
     found = apply_affine(image.affine, np.argwhere(image.get_fdata() > 0))
     distances = np.linalg.norm(found[:, None] - [*FOCI["face"], *FOCI["house"]], axis=2)

@@ -89,7 +89,7 @@ def _methods_text(options: Options) -> str:
         )
     count = options.n_clusters or f"one for every ten locations, and at most {MOST_CLUSTERS}"
     return (
-        f"Standardised maps were reduced to spatially constrained Ward clusters ({count}), "
+        f"Standardised maps were reduced to connected Ward clusters of limited extent ({count}), "
         f"{clusterings}, and each cluster's weight in a linear decoder was tested by "
         f"{TESTS[options.method]}. {correction}, up to a spatial tolerance equal to the largest "
         "cluster diameter (Chevalier et al., 2021). The result was crossed with location-wise "

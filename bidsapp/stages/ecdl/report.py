@@ -8,16 +8,8 @@ import pandas as pd
 from bidsapp.io.results import Results
 from bidsapp.methods.inference import Relevance
 from bidsapp.numerics.domain import Domain
-from bidsapp.report.blocks import (
-    MOST_CLUSTERS,
-    Block,
-    Figure,
-    Heading,
-    Table,
-    Text,
-    Viewer,
-    clusters,
-)
+from bidsapp.numerics.peaks import cluster_table
+from bidsapp.report.blocks import MOST_CLUSTERS, Block, Figure, Heading, Table, Text, Viewer
 from bidsapp.report.brains import brain_map, glass_brain, is_volume
 
 REGION_COLUMNS = {axis: f"{axis} (mm)" for axis in "xyz"} | {
@@ -97,11 +89,7 @@ def _selection(results: Results) -> Iterator[Block]:
             brain_map(selected, domain, title=about["Question"], unit="z", **style),
             f"The selected regions. {sign}",
         )
-        shown = regions.head(MOST_CLUSTERS).dropna(axis=1, how="all")
-        yield Table(
-            shown.round(dict.fromkeys("xyz", 0)).rename(columns=REGION_COLUMNS),
-            f"The strongest {len(shown)} of {len(regions)} selected regions.",
-        )
+        yield _region_table(regions, "selected regions")
         if is_volume(domain):
             yield Viewer(selected, domain, "The selected regions.", "z", **style)
     if z.any():
@@ -111,6 +99,14 @@ def _selection(results: Results) -> Iterator[Block]:
             ),
             f"Not corrected, and so no finding. {sign}",
         )
+
+
+def _region_table(regions: pd.DataFrame, what: str) -> Table:
+    shown = regions.head(MOST_CLUSTERS).dropna(axis=1, how="all")
+    return Table(
+        shown.round(dict.fromkeys("xyz", 0)).rename(columns=REGION_COLUMNS),
+        f"The strongest {len(shown)} of {len(regions)} {what}.",
+    )
 
 
 def _marginal_detections(results: Results) -> tuple[np.ndarray, Domain]:
@@ -132,7 +128,8 @@ def _marginal(results: Results) -> Iterator[Block]:
         glass_brain(z, domain, title=title, unit="z", threshold=0, template=results.in_mni),
         f"Each location shown is {rule}. Positive values point to {about['PositiveMeans']}.",
     )
-    yield clusters(z, domain, 0, title="Significant locations", unit="z")
+    table = cluster_table(z, domain, 0).rename(columns={"peak": "peak_z"})
+    yield _region_table(table, "sets of neighbouring significant locations")
 
 
 def _relevance(results: Results) -> Iterator[Block]:
@@ -142,14 +139,24 @@ def _relevance(results: Results) -> Iterator[Block]:
             cases,
             domain,
             title="Relevance",
-            unit="1 encoding, 2 decoding, 3 both",
+            unit="case",
             threshold=0,
             template=results.in_mni,
             cmap="brg",
             limits=(1, 3),
         )
-        legend = ", ".join(f"{READINGS[case][0].lower()} in {c}" for case, c in COLOURS.items())
+        legend = ", ".join(
+            f"{READINGS[case][0].lower()} in {colour} ({case.value})"
+            for case, colour in COLOURS.items()
+        )
         yield Figure(figure, f"Locations that either corrected test detects: {legend}.")
+    if cases.max() == Relevance.ENCODING_ONLY:
+        yield Text(
+            "The decoding test detects nothing anywhere, so it has not shown the power to tell "
+            "these cases apart. Read the blue locations only as an effect of a randomised "
+            "stimulus, direct or not, or as a possible cause of a response.",
+            warning=True,
+        )
     table = pd.DataFrame(READINGS.values(), columns=CASE_COLUMNS)
     table.insert(1, "Locations", [np.count_nonzero(cases == case) for case in READINGS])
     yield Table(
