@@ -34,7 +34,7 @@ def lasso_path(
     if np.any(penalties <= 0) or np.any(np.diff(penalties) > 0):
         raise ValueError("alphas must be positive and in decreasing order.")
     limit = min(X.shape) if max_size is None else min(max_size, *X.shape)
-    return _homotopy(np.require(X.T, float, "CW"), np.array(y, float), penalties, limit)
+    return _homotopy(np.require(X.T, float, ["C", "W"]), np.array(y, float), penalties, limit)
 
 
 def lasso_cv(

@@ -84,7 +84,7 @@ def _agglomerate(
     new = n_columns
     while new < n_nodes and heap[0] != NO_ENTRY:
         node = heap[0] & ((1 << CLUSTER_BITS) - 1)
-        entry, pair = NO_ENTRY, -1
+        entry, pair = np.int64(NO_ENTRY), -1
         if parent[node] == node:
             entry, pair = _cheapest_pair(node, start, neighbours, cost_bits, parent)
         if entry == heap[0]:
@@ -186,9 +186,9 @@ def _merge(
 @kernel
 def _cheapest_pair(
     node: int, start: np.ndarray, neighbours: np.ndarray, cost_bits: np.ndarray, parent: np.ndarray
-) -> tuple[int, int]:
+) -> tuple[np.int64, int]:
     """The heap entry of a cluster, and where its lists hold the neighbour to merge with."""
-    entry, pair = NO_ENTRY, -1
+    entry, pair = np.int64(NO_ENTRY), -1
     for k in range(start[node], start[node + 1]):
         other = neighbours[k]
         candidate = (np.int64(cost_bits[k]) << CLUSTER_BITS) | node

@@ -113,7 +113,7 @@ def single_split(rows: Rows, rng: np.random.Generator) -> Evidence:
     testing, selecting = np.array_split(rng.permutation(len(y)), 2)
     half = Rows(X[selecting], y[selecting], None)
     weights = np.abs(pilot_lasso(half, deal_folds(half, N_FOLDS, rng)).coef)
-    count = min(np.count_nonzero(weights), len(testing) - 1)
+    count = min(int(np.count_nonzero(weights)), len(testing) - 1)
     selected = np.argsort(-weights)[:count]
     signs, pvalues, corrected = np.zeros(len(weights)), np.ones(len(weights)), np.ones(len(weights))
     if count:
@@ -121,6 +121,6 @@ def single_split(rows: Rows, rng: np.random.Generator) -> Evidence:
         hat = np.linalg.pinv(design)
         coef, dof = hat @ y[testing], len(testing) - count
         sigma = np.linalg.norm(y[testing] - design @ coef) / np.sqrt(dof)
-        found = Estimates(coef, sigma * np.linalg.norm(hat, axis=1), int(dof)).evidence()
+        found = Estimates(coef, sigma * np.linalg.norm(hat, axis=1), dof).evidence()
         signs[selected], pvalues[selected], corrected[selected], _ = found
     return Evidence(signs, pvalues, corrected)

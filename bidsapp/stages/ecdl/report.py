@@ -1,6 +1,7 @@
 """The selected regions, and how to read them beside the marginal test."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -84,7 +85,7 @@ def _selection(results: Results) -> Iterator[Block]:
         )
     else:
         selected, _ = results.one("statmap", stat="z", desc="selected").map()
-        style = {"threshold": 0.0, "template": results.in_mni}
+        style: dict[str, Any] = {"threshold": 0.0, "template": results.in_mni}
         yield Figure(
             brain_map(selected, domain, title=about["Question"], unit="z", **style),
             f"The selected regions. {sign}",

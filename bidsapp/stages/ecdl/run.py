@@ -28,7 +28,9 @@ from bidsapp.stages.job import Job
 
 METHODS: dict[str, Callable[..., Any]] = {
     "ecdl": ECDL,
-    "cdl": lambda *args, n_clusterings, random_state: CDL(*args, random_state=random_state),
+    "cdl": lambda mask, n_clusters, n_clusterings, random_state: CDL(
+        mask, n_clusters, random_state
+    ),
     "ridge": partial(ECDL, test=CorrectedRidge()),
     # Each clustering draws a split of its own, so one aggregation serves both.
     "multisplit": partial(ECDL, test=MultiSplit(n_splits=1)),
