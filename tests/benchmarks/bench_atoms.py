@@ -38,8 +38,8 @@ def against_nilearn(n_runs, shape, n_atoms, alphas):
 
 
 def main():
-    # 10 is the peer's default penalty; it recovers more with a smaller one.
-    against_nilearn(12, SHAPE, N_ATOMS, alphas=(10, 3, 1))
+    # 10 is the peer's default penalty; of 1, 3 and 10, it recovers most with 3.
+    against_nilearn(12, SHAPE, N_ATOMS, alphas=(10, 3))
     against_nilearn(12, (20, 24, 20), 64, alphas=(2,))
     (_, few), (seconds, many) = (
         timed_command(sys.executable, "-m", "tests.benchmarks.bench_atoms", count)

@@ -30,7 +30,7 @@ def logistic_accuracy(pair):
 
 
 def transfer_row(related, n_large):
-    pairs = [PlantedStudies(seed, signal=3).pair(related, 8, n_large) for seed in SEEDS]
+    pairs = [PlantedStudies(seed).pair(related, 8, n_large) for seed in SEEDS]
     seconds, shared = timed(lambda: small_accuracy(multistudy.MultiStudyClassifier(), pairs))
     alone = small_accuracy(multistudy.SingleStudyClassifier(), pairs)
     # The peer is slow on the large study, so it gets the first pair only.

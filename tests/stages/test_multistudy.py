@@ -157,7 +157,7 @@ def test_surfaces_give_class_maps(study, form, extension):
     front = brain.domain.coordinates[:, 1] > 0
     for subject, (name, sign) in product("1234", {"a": 1, "b": -1}.items()):
         (stem := study.path(f"sub-0{subject}_task-t")).parent.mkdir(parents=True, exist_ok=True)
-        write_effect(stem, name, sign * front + rng.normal(size=len(front)), brain)
+        write_effect(stem, name, 0.2 * sign * front + rng.normal(size=len(front)), brain)
     assert multistudy(study) == 0
     assert (output(study.out, "*multistudy_scores.tsv")["balanced_accuracy"] == 1).all()
     (weights,), _ = read_maps(sorted(study.out.rglob(f"*contrast-a_stat-weight*.{extension}")))

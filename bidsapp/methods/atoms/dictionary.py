@@ -15,11 +15,11 @@ from bidsapp.numerics.fanout import RandomState
 from bidsapp.numerics.loadings import Loadings
 from bidsapp.numerics.ranges import Interval
 
-UPDATES = 30
-"""By default each voxel is updated at least this often."""
+FEWEST_UPDATES, MOST_UPDATES = 30, 60
+"""By default each voxel is updated at least as often as there are atoms, within these bounds."""
 LARGEST_REDUCTION = 12
 SHORTEST_BLOCK = 50
-FEWEST_TO_START, MOST_TO_START, PER_ATOM_TO_START = 1000, 5000, 6
+FEWEST_TO_START, MOST_TO_START, PER_ATOM_TO_START = 2000, 5000, 6
 """The start takes a third of the runs, within these numbers of volumes."""
 
 
@@ -42,7 +42,7 @@ class OnlineDictionary(Estimator):
         Each step updates one voxel in this many; 1 is ordinary online learning. By default it
         grows with the number of volumes, up to 12.
     n_epochs : int, optional
-        Passes over the runs. By default enough to update each voxel 30 times, and at least one.
+        Passes over the runs. By default enough to update each voxel 30 to 60 times.
     batch_size : int
         Volumes in each step.
     random_state : int, Generator or None
@@ -88,8 +88,9 @@ class OnlineDictionary(Estimator):
         atoms, mean_length = self._start(stream, rng)
         n_voxels = self.n_features_in_ = atoms.shape[1]
         n_batches = len(stream) * max(1, mean_length // self.batch_size)
-        self.reduction_ = self.reduction or int(np.clip(n_batches / UPDATES, 1, LARGEST_REDUCTION))
-        self.n_epochs_ = self.n_epochs or math.ceil(UPDATES * self.reduction_ / n_batches)
+        updates = np.clip(self.n_components, FEWEST_UPDATES, MOST_UPDATES)
+        self.reduction_ = self.reduction or int(np.clip(n_batches / updates, 1, LARGEST_REDUCTION))
+        self.n_epochs_ = self.n_epochs or math.ceil(updates * self.reduction_ / n_batches)
         alpha = self.sparsity * self.n_components / n_voxels
         learner = OnlineFactorisation(atoms, alpha, self.positive, rng)
         subsets = _subsets(n_voxels, min(self.reduction_, n_voxels), rng)

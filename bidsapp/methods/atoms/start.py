@@ -9,8 +9,8 @@ SAMPLED_PER_MAP, FEWEST_SAMPLED = 16, 5000
 
 
 def principal_maps(blocks: Iterable[np.ndarray], count: int) -> np.ndarray:
-    """Up to ``count`` orthonormal rows, from a sketch that holds a few more than that."""
-    sketch, size = None, count + max(10, count // 8)
+    """Up to ``count`` orthonormal rows, from a sketch that holds more, to keep weak ones."""
+    sketch, size = None, count + max(30, count // 2)
     for block in blocks:
         stacked = block if sketch is None else np.concatenate([sketch, block])
         del sketch

@@ -25,7 +25,8 @@ class MultiStudyClassifier(StudyDecoder):
     n_latent : int
         Units in the shared layer.
     input_dropout, latent_dropout : float
-        The share of features and of units that is dropped from each sample.
+        The share of features and of units that is dropped from each sample. Less gives a
+        larger gain from related studies, and a small loss from unrelated ones.
     size_power : float
         Studies are drawn in proportion to this power of their size. Above 0, a small study
         gains more from a large related one, but an unrelated one crowds it out of the layer.
@@ -54,9 +55,9 @@ class MultiStudyClassifier(StudyDecoder):
 
     def __init__(
         self,
-        n_latent: int = 75,
-        input_dropout: float = 0.25,
-        latent_dropout: float = 0.75,
+        n_latent: int = 128,
+        input_dropout: float = 0.4,
+        latent_dropout: float = 0.85,
         size_power: float = 0.0,
         n_steps: int | None = None,
         batch_size: int = 64,

@@ -32,7 +32,9 @@ class Options:
         Interval(1),
     )
     epochs: int | None = option(
-        None, "Passes over the runs. Default: enough to update each voxel 30 times.", Interval(1)
+        None,
+        "Passes over the runs. Default: enough to update each voxel 30 to 60 times.",
+        Interval(1),
     )
     split_half: bool = option(
         True, "Also fit two halves of the subjects and compare them, which triples the time."

@@ -33,10 +33,10 @@ class Options:
         "those of the stage `atoms`, and even parcels at the finer scales that it lacks.",
     )
     latent: int | None = option(
-        None, "Latent units. Default: 75 for `shared` and 20 for `factored`.", Interval(1, 4096)
+        None, "Latent units. Default: 128 for `shared` and 20 for `factored`.", Interval(1, 4096)
     )
-    input_dropout: float = option(0.25, "The share of loadings dropped in training.", DROPOUT)
-    latent_dropout: float = option(0.75, "The share of shared units dropped in training.", DROPOUT)
+    input_dropout: float = option(0.4, "The share of loadings dropped in training.", DROPOUT)
+    latent_dropout: float = option(0.85, "The share of shared units dropped in training.", DROPOUT)
     size_power: float = option(
         0.0,
         "The shared layer weighs studies by this power of their size. Above 0, a small study "
@@ -86,7 +86,7 @@ def _methods_text(options: Options) -> str:
     ]
     if "shared" in options.method:
         sentences.append(
-            f"Contrasts were decoded through one linear layer of {options.latent or 75} units "
+            f"Contrasts were decoded through one linear layer of {options.latent or 128} units "
             "with a softmax head for each study (Mensch et al., 2017), trained by Adam with "
             f"dropout of {options.input_dropout:g} on loadings and {options.latent_dropout:g} on "
             f"units, drawing studies in proportion to their size to the power "

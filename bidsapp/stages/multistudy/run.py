@@ -10,7 +10,8 @@ from bidsapp.stages.job import Job
 from bidsapp.stages.multistudy import Options
 from bidsapp.stages.multistudy.collection import Collection, collect
 from bidsapp.stages.multistudy.sources import find_studies
-from bidsapp.stages.multistudy.terms import infer_terms, read_terms
+from bidsapp.stages.multistudy.term_table import read_terms
+from bidsapp.stages.multistudy.terms import infer_terms
 
 
 def run(job: Job[Options]) -> Iterator[Output]:

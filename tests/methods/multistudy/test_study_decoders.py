@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from scipy.signal import detrend
 from scipy.special import softmax
+from scipy.stats import sem
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
@@ -22,7 +23,7 @@ DECODERS = [SingleStudyClassifier(), MultiStudyClassifier(), FactoredLogisticCla
 
 @pytest.mark.parametrize(("related", "least_gain"), [(True, 0.08), (False, -0.01)])
 def test_a_small_study_gains_from_a_related_one_and_loses_to_no_other(related, least_gain):
-    pairs = [PlantedStudies(seed, signal=3).pair(related) for seed in range(10, 13)]
+    pairs = [PlantedStudies(seed).pair(related) for seed in range(10, 13)]
     alone, together = (small_accuracy(decoder, pairs) for decoder in DECODERS[:2])
     assert together.mean() - alone.mean() > least_gain
 
@@ -154,3 +155,12 @@ def test_three_real_runs_gain_from_another_study_of_six(real_data):
     alone, shared, factored = np.mean(accuracies, axis=0).ravel()
     print(alone, shared, factored)
     assert shared > alone > 0.25
+
+
+@pytest.mark.slow
+def test_weighing_studies_by_size_lets_an_unrelated_one_crowd_out_a_small_one():
+    pairs = [PlantedStudies(seed).pair(False, 5, 600) for seed in range(20, 26)]
+    decoders = [*DECODERS[:2], MultiStudyClassifier(size_power=0.6)]
+    alone, even, by_size = (small_accuracy(decoder, pairs) for decoder in decoders)
+    print(alone.mean(), even.mean(), by_size.mean(), sem(even - alone))
+    assert even.mean() > by_size.mean() + 2 * sem(even - by_size)
