@@ -98,6 +98,15 @@ def test_barycenters_peak_at_the_foci(demo):
         assert demo.distance_to(foci)[np.nanargmax(found)] < 12
 
 
+def test_inference_marks_the_foci_and_nothing_far_from_them(demo):
+    # The foci are redundant, so with eight subjects only the marginal test can single them out.
+    foci = demo.population["foci"][:2].reshape(-1, 3)
+    marked = demo.map("task-localizer*stat-p_desc-marginal") < 0.05
+    assert all(demo.distance_to(focus[None])[marked].min() < 15 for focus in foci)
+    marked |= demo.map("task-localizer*stat-p_desc-ecdl") < 0.05
+    assert demo.distance_to(foci)[marked].max() < 40
+
+
 def test_the_film_is_matched_across_subjects(demo):
     assert demo.table("*task-film*desc-srm_scores.tsv")["matching_accuracy"].mean() > 0.5
 

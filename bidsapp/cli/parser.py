@@ -24,6 +24,8 @@ def describe(option: Option) -> str:
     text = option.help
     if isinstance(option.allowed, tuple):
         text += f" Choices: {', '.join(map(str, option.allowed))}."
+    if option.default is True:
+        text += " On by default."
     if option.default not in (None, ()) and option.kind is not bool and "Default" not in text:
         values = option.default if option.many else [option.default]
         text += (

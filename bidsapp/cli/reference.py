@@ -22,7 +22,7 @@ def _table(header: tuple[str, str], rows: Iterable[tuple[str, str]]) -> str:
 
 def _usage(option: Option) -> str:
     if option.kind is bool:
-        return f"`--no-{option.flag[2:]}` turns off" if option.default else f"`{option.flag}`"
+        return f"`--[no-]{option.flag[2:]}`" if option.default else f"`{option.flag}`"
     return f"`{option.flag} {placeholder(option)}{' ...' * option.many}`"
 
 
