@@ -1,6 +1,6 @@
 """BOLD runs, ready for a stage: checked, on one domain, with their nuisance and events."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -19,7 +19,7 @@ from bidsapp.io.store import Stored, move_run, store_run
 from bidsapp.io.templates import require_same_space
 from bidsapp.io.workspace import Workspace, mapped
 from bidsapp.numerics.domain import Domain
-from bidsapp.numerics.fanout import Mapper
+from bidsapp.numerics.fanout import Mapper, chunks
 
 PERCENT = "% signal change"
 
@@ -177,11 +177,19 @@ class BoldReader:
             on_disk += sum(self._bytes(s) for s in sources if s.paths not in self.workspace.cache)
         self.workspace.require_disk(on_disk)
 
+    def _map_runs(self, label: str, function: Callable, runs: Sequence[tuple]) -> Iterator[Stored]:
+        """Each task holds a whole run, so no more are started than fit in memory together."""
+        largest = max((self._bytes(run[0]) for run in runs), default=1)
+        for batch in chunks(len(runs), self.workspace.at_once(largest)):
+            yield from self.mapper(label)(function, runs[batch])
+
     def _store(self, runs: list[tuple[Input, np.ndarray]]) -> dict[tuple, Stored]:
         # The kept volumes do not depend on the stage, so neither does the stored run.
         new = [run for run in runs if run[0].paths not in self.workspace.cache]
         store = partial(store_run, settings=self.settings, folder=self.workspace.folder)
-        for (source, _), stored in zip(new, self.mapper("Reading runs")(store, new), strict=True):
+        for (source, _), stored in zip(
+            new, self._map_runs("Reading runs", store, new), strict=True
+        ):
             self.workspace.cache[source.paths] = stored
         return {source.paths: self.workspace.cache[source.paths] for source, _ in runs}
 
@@ -198,7 +206,7 @@ class BoldReader:
                     keys[s.paths]: (s, own, domain) for s, own in zip(sources, stored, strict=True)
                 }
         move = partial(move_run, folder=self.workspace.folder)
-        moved = self.mapper("Aligning runs")(move, list(new.values()))
+        moved = self._map_runs("Aligning runs", move, list(new.values()))
         self.workspace.cache.update(zip(new, moved, strict=True))
         return {paths: self.workspace.cache[key] for paths, key in keys.items()}
 

@@ -35,6 +35,10 @@ class Workspace:
                 "limit, or use fewer runs or a coarser resolution."
             )
 
+    def at_once(self, data_bytes: float) -> int:
+        """How many pieces of data of this size there is room to work on together."""
+        return int(max(1, min((self.memory - _PROGRAM_BYTES) / (2 * data_bytes), 2**31)))
+
     def require_disk(self, data_bytes: float) -> None:
         if data_bytes > (free := shutil.disk_usage(self.folder).free):
             raise CannotWrite(

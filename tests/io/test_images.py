@@ -1,4 +1,5 @@
 import gzip
+from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
@@ -8,6 +9,7 @@ from bidsapp.errors import BadData
 from bidsapp.io import store
 from bidsapp.io.images import open_image, read_maps
 from bidsapp.io.outputs import Map
+from bidsapp.io.workspace import memory_needed
 from bidsapp.io.writing import write_output
 from bidsapp.numerics.domain import Domain
 from tests.study import AFFINE, SHAPE, noise
@@ -59,6 +61,22 @@ def test_a_run_that_cannot_fit_is_refused_unread_with_the_figure(study, monkeypa
     monkeypatch.setattr(store, "open_image", None)
     assert study.run("--mem-mb", 200) == 65
     assert "needs about 301 MB" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("room", "together"), [(1.5, 1), (2.5, 2), (9, 3)])
+def test_no_more_runs_are_read_together_than_fit(study, room, together):
+    for subject in range(3):
+        study.add_run(f"sub-{subject}_task-t")
+    sizes = []
+
+    def mapper(function, items):
+        sizes.append(len(items))
+        return map(function, items)
+
+    job = replace(study.job(level="group"), mapper=lambda label: mapper)
+    job.workspace.memory = memory_needed(room * noise().nbytes)
+    assert len(job.bolds(task_model=False)) == 3
+    assert max(sizes) == together
 
 
 def test_nan_and_constant_voxels_are_outside_the_mask(study):
