@@ -4,14 +4,17 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import LocalCluster
 
 from bidsapp.cli.main import main
 from bidsapp.simulate import simulate_dataset
+from bidsapp.stages.srm.aligned import Aligned
 from tests.benchmarks.alignment_scenarios import shared_courses
 from tests.study import MNI, SHAPE
 
 SUBJECTS = ("01", "02", "03")
 COURSES = shared_courses(170, 3, np.random.default_rng(0))
+WORSE = "is lower after alignment than without it"
 
 
 def maps_of(subject):
@@ -21,11 +24,11 @@ def maps_of(subject):
     return maps
 
 
-def add_run(study, subject, name, courses, space=MNI, t_r=2.0, events=None):
+def add_run(study, subject, name, courses, space=MNI, t_r=2.0, events=None, maps=None):
     noise = np.random.default_rng([int(subject), *name.encode()]).normal(
         size=(*SHAPE, len(courses))
     )
-    data = (maps_of(subject) @ courses.T + noise).astype("f4")
+    data = ((maps_of(subject) if maps is None else maps) @ courses.T + noise).astype("f4")
     parts = {"data": data, "sidecar": {"RepetitionTime": t_r}, "events": events, "confounds": None}
     study.add_run(f"sub-{subject}_{name}", space, "denoised", **parts)
 
@@ -38,7 +41,7 @@ def add_film(study, subjects=SUBJECTS, task="film", **changes):
             )
 
 
-def add_trials(study):
+def add_trials(study, maps=None):
     """Three conditions, in an order of each run's own."""
     for number, subject in enumerate(SUBJECTS):
         for run in (1, 2):
@@ -47,7 +50,7 @@ def add_trials(study):
             for lag, height in enumerate([0, 0.5, 2, 2, 1, 0.3]):
                 courses[starts + lag, order] = height
             events = pd.DataFrame({"onset": 2 * starts, "duration": 1, "trial_type": order})
-            add_run(study, subject, f"task-objects_run-{run}", courses, events=events)
+            add_run(study, subject, f"task-objects_run-{run}", courses, events=events, maps=maps)
 
 
 def srm(study, *flags):
@@ -108,6 +111,22 @@ def test_every_use_of_the_model_and_its_report(study):
     assert accuracy[:2].mean() > 0.5 > 0.05 > accuracy[4:].mean()
     report = (study.out / "group.html").read_text()
     assert all(text in report for text in ("Searchlights", "task-objects", "Chen PH"))
+    assert WORSE not in report
+
+
+def test_the_report_warns_when_anatomy_beats_alignment(study):
+    """The conditions drive the same voxels in everyone, and the film drives none of those."""
+    add_film(study)
+    maps = np.random.default_rng(0).normal(size=(*SHAPE, 3))
+    maps[:3] = 0
+    add_trials(study, maps=maps / 2)
+    flags = ["--stages", "srm", "--nprocs", 1, "--task-label", "film", "--srm-components", 3]
+    assert main(study.arguments(*flags, "--srm-decode-task", "objects", level="group")) == 0
+    decoding = table(study, "srmDecoding_scores")
+    assert decoding["anatomy_accuracy"].min() > 0.9 > decoding["balanced_accuracy"].max()
+    report = (study.out / "group.html").read_text()
+    assert f"Balanced accuracy {WORSE}" in report
+    assert f"Segment matching {WORSE}" not in report
 
 
 def test_by_default_only_time_locked_tasks_are_aligned(study, capsys):
@@ -220,6 +239,44 @@ def test_workers_change_nothing(study):
         assert srm(study, "--nprocs", count) == 0
         found.append({k: v for k, v in study.results().items() if k.endswith((".tsv", ".nii.gz"))})
     assert found[0] == found[1] != {}
+
+
+@pytest.mark.slow
+def test_a_scheduler_gives_the_serial_result(study):
+    add_film(study)
+    add_trials(study)
+    flags = ["--task-label", "film", "--srm-decode-task", "objects", "--srm-denoise"]
+    flags += ["--srm-searchlight"]
+    assert srm(study, *flags) == 0
+    serial, study.out = study.results(), study.folder / "remote"
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+    ) as cluster:
+        assert srm(study, *flags, "--scheduler", cluster.scheduler_address) == 0
+        assert cluster.scheduler.n_tasks > 10 * len(SUBJECTS)
+    remote = study.results()
+    outputs = [name for name in serial if name.endswith((".tsv", ".nii.gz"))]
+    assert remote.keys() == serial.keys()
+    assert any("Searchlight" in name for name in outputs)
+    assert [name for name in outputs if remote[name] != serial[name]] == []
+
+
+def test_no_subject_s_maps_stay_in_memory(study, monkeypatch):
+    add_film(study)
+    held, subject_maps = [], Aligned.subject_maps
+
+    def watched(self):
+        held.extend(self.model.projections_.items + self.model.maps_.items)
+        return subject_maps(self)
+
+    monkeypatch.setattr(Aligned, "subject_maps", watched)
+    assert srm(study, "--srm-components", 3) == 0
+    assert len(held) == 2 * len(SUBJECTS)
+    assert not any(isinstance(each, np.ndarray) for each in held)
 
 
 @pytest.mark.parametrize(("form", "ending"), [("surface", ".func.gii"), ("cifti", ".dscalar.nii")])

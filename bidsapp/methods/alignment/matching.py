@@ -5,8 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from bidsapp.methods.alignment.series import zscore
+from bidsapp.methods.alignment.series import lined_up, zscore
 from bidsapp.numerics.jit import kernel
+
+TIE = 1e-5
+"""Correlations that differ by less are equal, and the true window has not won."""
+FLAT = 1e-6
+"""The share of its mean square under which a window's variance is rounding."""
 
 
 @dataclass
@@ -102,51 +107,91 @@ def match_segments(projected: np.ndarray, window: int = 6) -> np.ndarray:
 
 
 def match_against(own: np.ndarray, references: np.ndarray, window: int) -> np.ndarray:
-    """The accuracy of each z-scored float32 series against its own reference."""
-    count = count_windows(own.shape[1], window)
-    return _count_hits(np.ascontiguousarray(own), np.ascontiguousarray(references), window) / count
+    """The accuracy of each z-scored float32 series in a stack against its own reference."""
+    *stack, n_volumes, n_components = own.shape
+    count = count_windows(n_volumes, window)
+    series = (
+        np.ascontiguousarray(x.mT).reshape(-1, n_components, n_volumes) for x in (own, references)
+    )
+    moments = lined_up(4, n_volumes)
+    right = lined_up(n_components, window + moments.shape[1])
+    cross = lined_up(window + n_volumes, right.shape[1])
+    return _count_hits(*series, window, right, cross, moments).reshape(stack) / count
 
 
 @kernel
-def _count_hits(own: np.ndarray, references: np.ndarray, window: int) -> np.ndarray:
-    n_subjects, n_volumes, n_components = own.shape
-    count, size = n_volumes - window + 1, window * n_components
-    hits = np.zeros(n_subjects)
-    scales, segment = np.empty(count, np.float32), np.empty(size, np.float32)
-    for subject in range(n_subjects):
-        series, reference = own[subject].ravel(), references[subject].ravel()
-        for start in range(count):
-            _centre(reference[start * n_components :], segment)
-            square = _dot(segment, segment)
-            scales[start] = 1 / np.sqrt(square) if square > 1e-12 else 0
-        rival = 0
-        for start in range(count):
-            _centre(series[start * n_components :], segment)
-            true = _dot(segment, reference[start * n_components :]) * scales[start]
-            hits[subject] += 1
-            # One better rival settles a miss, and the last window's usually moves along with it.
-            for _ in range(count):
-                rival = rival + 1 if rival + 1 < count else 0
-                if abs(rival - start) >= window and (
-                    _dot(segment, reference[rival * n_components :]) * scales[rival] >= true
-                ):
-                    hits[subject] -= 1
-                    break
+def _count_hits(
+    own: np.ndarray,
+    references: np.ndarray,
+    window: int,
+    right: np.ndarray,
+    cross: np.ndarray,
+    moments: np.ndarray,
+) -> np.ndarray:
+    """For series by components by volumes; the other arrays are zeros to work in.
+
+    The product of two windows is a sum along a diagonal of the products of volumes, so each
+    follows from the one before. Windows are known by their last volume, and zeros in front of
+    the series start the sums.
+    """
+    n_series, n_components, n_volumes = own.shape
+    own_sums, own_scales, sums, scales = moments[0], moments[1], moments[2], moments[3]
+    width, front = len(sums), right.shape[1] - len(sums)
+    left = np.zeros((n_components, window + n_volumes), np.float32)
+    diagonals, hits = np.zeros(n_volumes + width, np.float32), np.zeros(n_series)
+    for series in range(n_series):
+        _load_windows(own[series], window, left, window, own_sums, own_scales)
+        _load_windows(references[series], window, right, front, sums, scales)
+        np.dot(left.T, right, cross)
+        diagonals[:] = true = np.float32(0)
+        for end in range(n_volumes):
+            products, level = diagonals[n_volumes - end :], own_sums[end]
+            entering, leaving = cross[end + window, front:], cross[end, front - window :]
+            true += entering[end] - leaving[end]
+            bar = (true - level * sums[end]) * scales[end] - np.float32(TIE) / own_scales[end]
+            better = np.int32(0)
+            for other in range(width):
+                products[other] = product = products[other] + entering[other] - leaving[other]
+                better = np.int32(better + ((product - level * sums[other]) * scales[other] >= bar))
+            if end >= window - 1 and better < 2 * window:
+                overlapping = 0
+                for other in range(end - window + 1, min(end + window, n_volumes)):
+                    overlapping += (products[other] - level * sums[other]) * scales[other] >= bar
+                hits[series] += better <= overlapping
     return hits
 
 
 @kernel
-def _centre(values: np.ndarray, segment: np.ndarray) -> None:
-    total = np.float32(0)
-    for index in range(len(segment)):
-        total += values[index]
-    for index in range(len(segment)):
-        segment[index] = values[index] - total / np.float32(len(segment))
+def _load_windows(
+    series: np.ndarray,
+    window: int,
+    padded: np.ndarray,
+    front: int,
+    sums: np.ndarray,
+    scales: np.ndarray,
+) -> None:
+    """Copy a series behind ``front`` zeros, and set what centres and scales each of its windows.
 
-
-@kernel
-def _dot(segment: np.ndarray, values: np.ndarray) -> np.float32:
-    total = np.float32(0)
-    for index in range(len(segment)):
-        total += segment[index] * values[index]
-    return total
+    Where no whole window ends, the scale is NaN, which loses every comparison.
+    """
+    n_components, n_volumes = series.shape
+    totals, squares = np.zeros(n_volumes, np.float32), np.zeros(n_volumes, np.float32)
+    for component in range(n_components):
+        values, copy = series[component], padded[component, front:]
+        for volume in range(n_volumes):
+            copy[volume] = value = values[volume]
+            totals[volume] += value
+            squares[volume] += value * value
+    sums[:] = scales[:] = 0
+    for lag in range(window):
+        later_sums, later_squares = sums[lag:], scales[lag:]
+        for volume in range(n_volumes - lag):
+            later_sums[volume] += totals[volume]
+            later_squares[volume] += squares[volume]
+    share = np.float32((window * n_components) ** -0.5)
+    for end in range(len(sums)):
+        sums[end] *= share
+        spread = scales[end] - sums[end] * sums[end]
+        varies = spread > np.float32(FLAT) * scales[end]
+        scale = np.float32(1) / np.sqrt(spread) if varies else np.float32(0)
+        scales[end] = scale if window - 1 <= end < n_volumes else np.float32(np.nan)

@@ -1,7 +1,9 @@
 """The shared response model."""
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,6 +23,7 @@ from bidsapp.methods.alignment.space import (
     Aligner,
     DeferredMaps,
     MappedSpace,
+    Source,
     fit_maps,
 )
 from bidsapp.numerics.device import DEVICES, resolve_device
@@ -54,6 +57,9 @@ class SharedResponseModel(MappedSpace):
         on volumes held out of the training data, where the ridge penalty is chosen too.
     device : {"cpu", "cuda", "auto"}
         Where the products over voxels are computed.
+    folder : path, optional
+        Where to keep the projections, which are then read when asked for, so that memory does
+        not grow with subjects times voxels. Workers must see it, and the caller empties it.
     random_state : int, Generator or None
         Seeds the start in voxel space. That from Gram matrices is exact.
 
@@ -61,7 +67,7 @@ class SharedResponseModel(MappedSpace):
     ----------
     shared_response_ : ndarray of shape (n_volumes, n_components_)
         Defined up to a rotation.
-    projections_ : list of ndarray of shape (n_voxels, n_components_)
+    projections_ : sequence of ndarray of shape (n_voxels, n_components_)
         What `transform` multiplies each centred series by.
     maps_ : sequence of ndarray of shape (n_voxels, n_components_)
         The orthonormal maps. Under a ridge projection each is computed when asked for, from
@@ -98,6 +104,7 @@ class SharedResponseModel(MappedSpace):
         model: str = "probabilistic",
         projection: str = "auto",
         device: str = "cpu",
+        folder: str | Path | None = None,
         random_state: RandomState = 0,
     ) -> None:
         self.n_components = n_components
@@ -105,6 +112,7 @@ class SharedResponseModel(MappedSpace):
         self.model = model
         self.projection = projection
         self.device = device
+        self.folder = folder
         self.random_state = random_state
 
     def recipe(self) -> Recipe:
@@ -125,7 +133,7 @@ class SharedResponseModel(MappedSpace):
         fit = fit_forms(checked_forms(reduced), recipe, mapper)
         self._keep(fit.solution, fit.space)
         self.component_curve_ = fit.curve
-        self.means_, self.projections_, self.maps_ = [], [], DeferredMaps([])
+        self.means_, self.projections_, self.maps_ = [], DeferredMaps([]), DeferredMaps([])
         return self._append(subjects, reduced, fit.weights, mapper)
 
     def add_subjects(self, series: Sequence[Any], *, mapper: Mapper = map) -> Self:
@@ -159,7 +167,8 @@ class SharedResponseModel(MappedSpace):
         means, projections, maps = (
             [arrays[f"{name}_{number}"] for number in range(count)] for name in SUBJECT_ARRAYS
         )
-        model.means_, model.projections_, model.maps_ = means, projections, DeferredMaps(maps)
+        model.projections_, model.maps_ = DeferredMaps(projections), DeferredMaps(maps)
+        model.means_ = means
         return model
 
     def _append(
@@ -171,17 +180,24 @@ class SharedResponseModel(MappedSpace):
     ) -> Self:
         dual = [isinstance(subject.form, GramForm) for subject in reduced]
         tasks = zip(subjects, weights, dual, strict=True)
-        projections = list(mapper(partial(_to_voxels, resolve_device(self.device)), tasks))
+        to_voxels = partial(_to_voxels, resolve_device(self.device), self.folder)
+        projections = list(mapper(to_voxels, tasks))
         deferred = [
             partial(fit_maps, subject, self.shared_response_, known.signature)
             for subject, known in zip(subjects, reduced, strict=True)
         ]
         self.maps_ += DeferredMaps(projections if self.penalty_ is None else deferred)
-        self.projections_ = self.projections_ + projections
+        self.projections_ += DeferredMaps(projections)
         self.means_ = self.means_ + [subject.mean for subject in reduced]
         return self
 
 
-def _to_voxels(device: str, task: tuple[Subject, np.ndarray, bool]) -> np.ndarray:
+def _to_voxels(
+    device: str, folder: str | Path | None, task: tuple[Subject, np.ndarray, bool]
+) -> Source:
     subject, weights, dual = task
-    return subject.open().backproject(weights, device) if dual else weights
+    projection = subject.open().backproject(weights, device) if dual else weights
+    if folder is None:
+        return projection
+    np.save(path := Path(folder, f"{uuid.uuid4().hex}.npy"), projection)
+    return partial(np.load, path)

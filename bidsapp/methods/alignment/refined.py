@@ -20,7 +20,7 @@ class VoxelGroup(Group):
 
     def __init__(self, series: Sequence[Any], start: SharedResponseModel, mapper: Mapper) -> None:
         self.subjects: list[Subject] = as_subjects(series)
-        self.maps, self.means, self.mapper = start.projections_, start.means_, mapper
+        self.maps, self.means, self.mapper = list(start.projections_), start.means_, mapper
         self.n_voxels = np.array([len(mean) for mean in self.means])
 
 
@@ -40,7 +40,7 @@ class RefinedModel(MappedSpace):
         check_is_fitted(self)
         start = SharedResponseModel.from_arrays(self.to_arrays(subjects=False))
         start.add_subjects(series, mapper=mapper)
-        self._set_maps(self.projections_ + self._added_maps(series, start, mapper))
+        self._set_maps([*self.projections_, *self._added_maps(series, start, mapper)])
         self.means_ = self.means_ + start.means_
         return self
 
@@ -63,4 +63,4 @@ class RefinedModel(MappedSpace):
         return self
 
     def _set_maps(self, maps: list[np.ndarray]) -> None:
-        self.projections_, self.maps_ = maps, DeferredMaps(maps)
+        self.projections_ = self.maps_ = DeferredMaps(maps)

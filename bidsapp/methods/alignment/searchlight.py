@@ -1,7 +1,6 @@
 """A small shared response model around every location, scored by segment matching."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -9,15 +8,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from bidsapp.methods.alignment.halves import Fold, halve_series
-from bidsapp.methods.alignment.matching import Products, match_segments
+from bidsapp.methods.alignment.matching import Products, match_against
 from bidsapp.methods.alignment.series import Subject, as_subjects, zscore
-from bidsapp.methods.alignment.solver import (
-    Solution,
-    StackGroup,
-    alternate,
-    balance,
-    leading_response,
-)
+from bidsapp.methods.alignment.solver import balance
+from bidsapp.methods.alignment.waves import PatchFit, Schedule
 from bidsapp.methods.base import Estimator
 from bidsapp.numerics.domain import Domain, as_domain
 from bidsapp.numerics.fanout import Mapper, RandomState, spawn_seeds
@@ -28,12 +22,11 @@ from bidsapp.numerics.ranges import Interval
 CUBE_REACH = 2
 EDGES_PER_RADIUS = 6
 RADII_PER_PATCH = 4
-WARM_OVERLAP = 0.5
 BALANCE_FLOOR = 1.0
 
 
 class Patch(NamedTuple):
-    """Nearby centres, each next to the one before it, and the columns around each."""
+    """Nearby centres, and the columns around each."""
 
     centres: np.ndarray
     neighbourhoods: list[np.ndarray]
@@ -44,7 +37,8 @@ class SearchlightSharedResponse(Estimator):
 
     Around each location, a probabilistic model with orthonormal maps is fitted on one half of
     the time and matches the segments of the other, both ways. Neighbouring searchlights hold
-    mostly the same voxels, so each starts from the training response of the one before it.
+    mostly the same voxels, so they are fitted in waves, and each starts from the training
+    response of a neighbour. One that finds a much stronger response than that starts afresh.
 
     Parameters
     ----------
@@ -143,7 +137,7 @@ def cut_patches(domain: Domain, radius: float | None) -> Iterator[Patch]:
 def _grid_patches(grid: Grid, radius: float | None) -> Iterator[Patch]:
     points, norm = (grid.coordinates, 2) if radius else (np.argwhere(grid.mask), np.inf)
     reach, tree = radius or CUBE_REACH, KDTree(points)
-    for centres in _tours(points, RADII_PER_PATCH * reach):
+    for centres in _cubes(points, RADII_PER_PATCH * reach):
         found = tree.query_ball_point(points[centres], reach + 1e-6, p=norm, return_sorted=True)
         yield Patch(centres, [np.array(each) for each in found])
 
@@ -153,34 +147,19 @@ def _mesh_patches(mesh: Mesh, radius: float | None) -> Iterator[Patch]:
     edge = np.median(np.linalg.norm(vertices[faces[:, 0]] - vertices[faces[:, 1]], axis=1))
     reach, geodesics = radius or EDGES_PER_RADIUS * float(edge), Geodesics(vertices, faces)
     inside, numbers = np.flatnonzero(mesh.mask), mesh.column_numbers()
-    for centres in _tours(mesh.coordinates, RADII_PER_PATCH * reach):
+    for centres in _cubes(mesh.coordinates, RADII_PER_PATCH * reach):
         nearby, distances = geodesics.around(inside[centres], reach)
         columns = numbers[nearby]
         yield Patch(centres, [columns[np.isfinite(row) & (columns >= 0)] for row in distances])
 
 
-def _tours(points: np.ndarray, side: float) -> Iterator[np.ndarray]:
-    """The points of each cube of this side, in an order that always goes on to the nearest."""
-    cubes = np.unique((points - points.min(axis=0)) // side, axis=0, return_inverse=True)[1]
-    by_cube = np.argsort(cubes, kind="stable")
-    for members in np.split(by_cube, np.cumsum(np.bincount(cubes))[:-1]):
-        places, order = points[members], [0]
-        visited = np.zeros(len(members))
-        while len(order) < len(members):
-            visited[order[-1]] = np.inf
-            steps = places - places[order[-1]]
-            order.append(int(np.argmin(np.vecdot(steps, steps) + visited)))
-        yield members[order]
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """The settings of every searchlight."""
-
-    n_components: int
-    n_iter: int
-    n_warm_iter: int
-    window: int
+def _cubes(points: np.ndarray, side: float) -> list[np.ndarray]:
+    """The points of each cube of about this side. No sliver is left over at the far end."""
+    offsets = points - points.min(axis=0)
+    extent = offsets.max(axis=0) + 1e-6
+    cells = np.floor(offsets / extent * np.maximum(np.round(extent / side), 1))
+    cubes = np.unique(cells, axis=0, return_inverse=True)[1]
+    return np.split(np.argsort(cubes, kind="stable"), np.cumsum(np.bincount(cubes))[:-1])
 
 
 def _score_patch(
@@ -190,47 +169,19 @@ def _score_patch(
     schedule: Schedule,
     task: tuple[Patch, int],
 ) -> tuple[np.ndarray, float]:
-    """The accuracy at each centre for each subject, and the chance level at the last."""
+    """The accuracy at each centre for each subject, and the chance level at one of them."""
     patch, seed = task
     columns = np.unique(np.concatenate(patch.neighbourhoods))
     rows = [np.searchsorted(columns, each) for each in patch.neighbourhoods]
     data = [each.open().expect(n_voxels=n_columns).read(columns)[0].T for each in subjects]
-    accuracy, chance = np.zeros((len(rows), len(subjects))), 0.0
-    for fold in folds:
+    accuracy, chance = np.zeros((len(folds), len(rows), len(subjects))), 0.0
+    for fold, found in zip(folds, accuracy, strict=True):
         train, test = (np.array([x[:, at] for x in data], order="C") for at in fold)
         train -= train.mean(axis=2, keepdims=True)
-        fits = fit_searchlights(train, rows, schedule, seed)
-        for row, around, (solution, maps) in zip(accuracy, rows, fits, strict=True):
-            weights = maps @ balance(solution.response, BALANCE_FLOOR)
-            projected = test.take(around, axis=1).mT @ weights
-            row += match_segments(projected, schedule.window)
-        scores = zscore(projected)
-        chance += Products.of(scores[0], scores[1:].sum(axis=0)).chance(schedule.window)
-    return accuracy / len(folds), chance / len(folds)
-
-
-def fit_searchlights(
-    data: np.ndarray, neighbourhoods: Sequence[np.ndarray], schedule: Schedule, seed: int
-) -> Iterator[tuple[Solution, np.ndarray]]:
-    """The solution and maps of each searchlight, for centred subjects by voxels by volumes."""
-    squares = np.maximum(np.vecdot(data, data), 1e-12, dtype=np.float64)
-    previous: Solution | None = None
-    covered = np.zeros(data.shape[1], bool)
-    for rows in neighbourhoods:
-        group = StackGroup(data.take(rows, axis=1), squares[:, rows].sum(axis=1))
-        count = min(schedule.n_components, len(rows), group.n_volumes - 1)
-        near = schedule.n_warm_iter and covered[rows].mean() >= WARM_OVERLAP
-        if previous and near and _has_rank(previous.response, count):
-            start, n_iter = previous.projections.mean(axis=0).astype(float), schedule.n_warm_iter
-        else:
-            start, n_iter = leading_response(group, count, seed), schedule.n_iter
-        previous = alternate(group, start, n_iter)
-        covered[:] = False
-        covered[rows] = True
-        yield previous, group.weights()
-
-
-def _has_rank(response: np.ndarray, count: int) -> bool:
-    """Whether a response can start this many components; one that is lost would stay lost."""
-    variances = np.linalg.eigvalsh(response.T @ response)
-    return len(variances) == count and variances[0] > 1e-6 * variances[-1]
+        for members, batch, response in PatchFit(train, rows, schedule, seed).run():
+            scores = zscore(batch.transform(response, balance(response, BALANCE_FLOOR), test))
+            others = scores.sum(axis=1, keepdims=True) - scores
+            found[members] = match_against(scores, others, schedule.window)
+        chance += Products.of(scores[-1, 0], others[-1, 0]).chance(schedule.window)
+        del train, test, batch
+    return accuracy.mean(axis=0), chance / len(folds)

@@ -101,7 +101,7 @@ class SemiSupervisedSharedResponseModel(RefinedModel):
     def _added_maps(
         self, series: Sequence[Any], start: SharedResponseModel, mapper: Mapper
     ) -> list[np.ndarray]:
-        return start.projections_
+        return list(start.projections_)
 
 
 @dataclass(frozen=True, eq=False)

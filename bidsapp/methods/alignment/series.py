@@ -1,5 +1,6 @@
 """Reading subjects one at a time, and each a block of columns at a time."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
@@ -11,6 +12,8 @@ from bidsapp.numerics.fanout import chunks
 
 BLOCK_VALUES = 2**22
 MIN_BLOCK_WIDTH = 2048
+LINE = 16
+"""The float32 values in a cache line."""
 
 
 @runtime_checkable
@@ -192,3 +195,11 @@ def zscore(values: np.ndarray) -> np.ndarray:
     deviation = np.sqrt(np.einsum("...tv,...tv->...v", result, result) / count)
     result /= np.where(deviation > 0, deviation, 1)[..., None, :]
     return result
+
+
+def lined_up(*shape: int) -> np.ndarray:
+    """Float32 zeros with each row lengthened to whole cache lines, on which loops are faster."""
+    shape = *shape[:-1], -(-shape[-1] // LINE) * LINE
+    size = math.prod(shape)
+    room = np.zeros(size + LINE, np.float32)
+    return room[-room.ctypes.data // room.itemsize % LINE :][:size].reshape(shape)

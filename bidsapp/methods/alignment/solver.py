@@ -1,7 +1,10 @@
-"""The one solver of every shared response model: fit the maps, then the response, in turn."""
+"""The one solver of every shared response model: fit the maps, then the response, in turn.
+
+Axes in front of the subjects' stand for separate models, which are solved side by side.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,18 +40,32 @@ class LinearGroup(Group):
     def apply(self, courses: np.ndarray) -> np.ndarray:
         """``X @ X.T @ courses`` for each subject."""
 
+    def squares(self, courses: np.ndarray) -> np.ndarray:
+        """``courses.T @ X @ X.T @ courses`` for each subject."""
+        self._products = self.apply(courses)
+        return courses.mT[..., None, :, :] @ self._products
+
     def align(self, response: np.ndarray) -> np.ndarray:
+        self.orient(response, self.squares)
+        return (self.factors.mT @ self._products.mT).mT
+
+    def orient(self, response: np.ndarray, squares: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Find the ``factors`` that make each subject's backprojection orthonormal."""
         # Along its principal axes, weak components keep their precision in float32.
-        variances, axes = np.linalg.eigh(response.T @ response)
-        scale = variances[-1] or 1.0
-        variances, courses = variances / scale, (response @ (axes / scale**0.5)).astype(self.dtype)
-        products = self.apply(courses)
-        values, vectors = np.linalg.eigh((courses.T @ products).astype(np.float64))
-        rounding = np.finfo(self.dtype).eps * self.energies[:, None] * (variances @ vectors**2)
-        present = values > np.maximum(rounding, 1e-14 * abs(values[:, -1:]))
+        variances, axes = np.linalg.eigh(response.mT @ response)
+        scale = np.where(variances[..., -1:] > 0, variances[..., -1:], 1)
+        courses = (response @ (axes / scale[..., None] ** 0.5)).astype(self.dtype)
+        values, vectors = self.decompose(squares(courses))
+        spanned = ((variances / scale)[..., None, None, :] @ vectors**2)[..., 0, :]
+        rounding = np.finfo(self.dtype).eps * self.energies[..., None] * spanned
+        present = values > np.maximum(rounding, 1e-14 * abs(values).max(axis=-1, keepdims=True))
         roots = present / np.sqrt(np.where(present, values, 1))
-        self.factors = ((vectors * roots[:, None, :]) @ (vectors.mT @ axes.T)).astype(self.dtype)
-        return products @ self.factors
+        back = vectors.mT @ axes.mT[..., None, :, :]
+        self.factors = ((vectors * roots[..., None, :]) @ back).astype(self.dtype)
+
+    def decompose(self, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Eigenvalues in any order, and their vectors."""
+        return np.linalg.eigh(squares.astype(np.float64))
 
 
 class FormGroup(LinearGroup):
@@ -81,12 +98,7 @@ class StackGroup(LinearGroup):
         self.n_voxels = np.full(len(stack), stack.shape[1])
 
     def apply(self, courses: np.ndarray) -> np.ndarray:
-        self._backprojected = self.stack @ courses
-        return self.stack.mT @ self._backprojected
-
-    def weights(self) -> np.ndarray:
-        """The orthonormal maps of the last `align`."""
-        return self._backprojected @ self.factors
+        return self.stack.mT @ (self.stack @ courses)
 
 
 class Solution(NamedTuple):
@@ -101,6 +113,8 @@ class Solution(NamedTuple):
     covariance: np.ndarray
     noise: np.ndarray
     objective: np.ndarray
+    next_response: np.ndarray
+    """The response to which another iteration would fit the maps."""
 
 
 def leading_response(group: LinearGroup, n_components: int, seed: RandomState) -> np.ndarray:
@@ -110,10 +124,11 @@ def leading_response(group: LinearGroup, n_components: int, seed: RandomState) -
     """
     shape = (group.n_volumes, n_components)
     basis = np.random.default_rng(seed).standard_normal(shape).astype(group.dtype)
-    shares = (group.energies.mean() / group.energies).astype(group.dtype) / len(group.energies)
+    shares = group.energies.mean(axis=-1, keepdims=True) / group.energies / group.energies.shape[-1]
     for _ in range(POWER_STEPS):
-        basis, triangle = np.linalg.qr(np.tensordot(shares, group.apply(basis), axes=1))
-    return basis.astype(np.float64) * np.sqrt(abs(triangle.diagonal()).mean(dtype=np.float64))
+        basis, triangle = np.linalg.qr(_weighted_sum(shares, group.apply(basis)))
+    size = abs(np.linalg.diagonal(triangle)).mean(axis=-1, dtype=np.float64)
+    return basis.astype(np.float64) * np.sqrt(size)[..., None, None]
 
 
 def principal_response(grams: Sequence[Form], n_components: int) -> np.ndarray:
@@ -138,13 +153,15 @@ def balance(response: np.ndarray, floor: float) -> np.ndarray:
     Principal components are whitened, but for those whose variance is under ``floor`` times the
     mean. They are then mixed evenly, so that z-scoring the result leaves their weights alone.
     """
-    variances, axes = np.linalg.eigh(response.T @ response)
-    variances = np.maximum(variances / (variances.mean() or 1.0), 1e-12)
+    variances, axes = np.linalg.eigh(response.mT @ response)
+    mean, count = variances.mean(axis=-1, keepdims=True), response.shape[-1]
+    variances = np.maximum(variances / np.where(mean > 0, mean, 1), 1e-12)
     gains = 1 / (variances + floor)
-    steps = np.arange(len(axes)) + 0.5
-    mixing = np.cos(np.pi * np.outer(steps, steps) / len(axes)) * np.sqrt(2 / len(axes))
-    axes *= np.where(axes.sum(axis=0) < 0, -1, 1)
-    return ((axes * np.sqrt(gains * variances.sum() / (gains @ variances))) @ mixing).astype("f4")
+    gains *= (variances.sum(axis=-1) / np.vecdot(gains, variances))[..., None]
+    steps = np.arange(count) + 0.5
+    mixing = np.cos(np.pi * np.outer(steps, steps) / count) * np.sqrt(2 / count)
+    signs = np.where(axes.sum(axis=-2) < 0, -1, 1)
+    return ((axes * (signs * np.sqrt(gains))[..., None, :]) @ mixing).astype("f4")
 
 
 def alternate(
@@ -159,34 +176,42 @@ def alternate(
     The probabilistic model is fitted by EM (Chen et al. 2015), the deterministic one by
     alternating least squares.
     """
-    n_volumes, objective = len(response), []
+    n_volumes, objective = response.shape[-2], []
     for _ in range(n_iter):
         used = response
-        covariance = uncertainty + used.T @ used / n_volumes
+        covariance = uncertainty + used.mT @ used / n_volumes
         projections = group.align(used)
-        products = np.vecdot(projections.reshape(len(projections), -1), used.ravel())
-        errors = group.energies - 2 * products + n_volumes * covariance.trace()
+        courses = np.ascontiguousarray(used.mT[..., None, :, :], projections.dtype)
+        products = np.vecdot(projections.mT, courses).sum(axis=-1, dtype=np.float64)
+        errors = group.energies - 2 * products + n_volumes * np.linalg.trace(covariance)[..., None]
         noise = np.maximum(errors, NOISE_FLOOR * group.energies) / (n_volumes * group.n_voxels)
-        noise = np.maximum(noise, 1e-12 * noise.max() + 1e-300)
+        noise = np.maximum(noise, 1e-12 * noise.max(axis=-1, keepdims=True) + 1e-300)
         if probabilistic:
             response, uncertainty, value = posterior(group, projections, covariance, noise)
         else:
-            response = projections.mean(axis=0, dtype=np.float64)
-            value = -errors.sum() / 2 - group.further_loss
+            response = projections.mean(axis=-3, dtype=np.float64)
+            value = -errors.sum(axis=-1) / 2 - group.further_loss
         objective.append(value)
-    return Solution(used, projections, covariance, noise, np.array(objective))
+    return Solution(used, projections, covariance, noise, np.array(objective), response)
 
 
 def posterior(
     group: Group, projections: np.ndarray, covariance: np.ndarray, noise: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The E-step: the response's mean and covariance, and the log-likelihood of the data."""
-    n_volumes, precision = projections.shape[1], np.sum(1 / noise)
-    shares = (1 / noise / precision).astype(projections.dtype)
-    evidence = np.tensordot(shares, projections, axes=1).astype(np.float64) * precision
-    system = np.eye(len(covariance)) + precision * covariance
+    n_volumes, n_components = projections.shape[-2:]
+    precision = np.sum(1 / noise, axis=-1, keepdims=True)
+    evidence = _weighted_sum(1 / noise / precision, projections) * precision[..., None]
+    system = np.eye(n_components) + precision[..., None] * covariance
     uncertainty = np.linalg.solve(system, covariance)
     response = evidence @ uncertainty
-    log_det = np.linalg.slogdet(system)[1] + group.n_voxels @ np.log(2 * np.pi * noise)
-    distance = np.sum(group.energies / noise) - np.vdot(evidence, response)
-    return response, uncertainty, -float(n_volumes * log_det + distance) / 2
+    log_det = np.linalg.slogdet(system)[1] + np.vecdot(group.n_voxels, np.log(2 * np.pi * noise))
+    distance = np.sum(group.energies / noise, axis=-1) - np.sum(evidence * response, axis=(-2, -1))
+    return response, uncertainty, -(n_volumes * log_det + distance) / 2
+
+
+def _weighted_sum(shares: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """The sum over subjects, in the precision of their matrices."""
+    flat = matrices.mT.reshape(*shares.shape, -1)
+    total = shares.astype(matrices.dtype)[..., None, :] @ flat
+    return total.reshape(*shares.shape[:-1], *matrices.mT.shape[-2:]).mT

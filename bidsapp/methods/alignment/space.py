@@ -17,6 +17,7 @@ from bidsapp.numerics.fanout import Mapper
 from bidsapp.numerics.ranges import Interval
 
 Projector = Callable[[OpenSubject], np.ndarray]
+Source = np.ndarray | Callable[[], np.ndarray]
 SUBJECT_ARRAYS = ("means", "projections", "maps")
 
 
@@ -27,25 +28,25 @@ def polar(matrix: np.ndarray) -> np.ndarray:
 
 
 class DeferredMaps(Sequence):
-    """Orthonormal maps, each either held or computed when asked for.
+    """Each subject's maps, either held, or else computed or read when asked for.
 
     Whole-brain maps of many subjects take gigabytes, which most uses never touch.
     """
 
-    def __init__(self, items: Iterable[np.ndarray | Callable[[], np.ndarray]]) -> None:
-        self._items = list(items)
+    def __init__(self, items: Iterable[Source]) -> None:
+        self.items = list(items)
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self.items)
 
     def __getitem__(self, index: Any) -> Any:
-        item = self._items[index]
+        item = self.items[index]
         if isinstance(index, slice):
             return DeferredMaps(item)
         return item() if callable(item) else item
 
     def __add__(self, other: "DeferredMaps") -> "DeferredMaps":
-        return DeferredMaps(self._items + other._items)
+        return DeferredMaps(self.items + other.items)
 
     def __reduce__(self) -> tuple[type, tuple[list[np.ndarray]]]:
         return DeferredMaps, (list(self),)
@@ -139,11 +140,10 @@ class MappedSpace(Aligner):
     """A model with orthonormal maps and a linear projection for each subject."""
 
     maps_: DeferredMaps
-    projections_: list[np.ndarray]
+    projections_: DeferredMaps
 
     def _projector(self, number: int) -> Projector:
-        weights, mean = self.projections_[number], self.means_[number]
-        return partial(OpenSubject.project, weights=weights, mean=mean)
+        return partial(_project_on, self.projections_.items[number], self.means_[number])
 
     def to_arrays(self, subjects: bool = True) -> dict[str, np.ndarray]:
         """Plain arrays for ``numpy.savez``, which `SharedResponseModel.from_arrays` takes back.
@@ -206,6 +206,10 @@ class MappedSpace(Aligner):
             raise ValueError(f"A map of subject {source} needs {len(start)} values, none infinite.")
         moved = np.nan_to_num(np.exp(1j * values) if phase else values) @ start @ end.T
         return np.angle(moved) if phase else moved
+
+
+def _project_on(weights: Source, mean: np.ndarray, opened: OpenSubject) -> np.ndarray:
+    return opened.project(weights() if callable(weights) else weights, mean)
 
 
 def _project(task: tuple[Projector, Subject]) -> np.ndarray:

@@ -75,7 +75,9 @@ def _estimator(job: Job[Options], n_components: int | None) -> Any:
             fixed, supervision=options.supervision, **shared
         ),
     }
-    plain = alignment.SharedResponseModel(n_components, model=options.method, **reduced)
+    plain = alignment.SharedResponseModel(
+        n_components, model=options.method, folder=job.workspace.folder, **reduced
+    )
     return variations.get(options.method, plain)
 
 
@@ -89,7 +91,8 @@ def _align_by_time(job: Job[Options]) -> Iterator[Output]:
     if reason := alignment.too_short(film.run_lengths, options.window):
         raise Unsuited(reason)
     if saved:
-        model = alignment.SharedResponseModel.from_arrays(saved).set_params(device=job.device)
+        model = alignment.SharedResponseModel.from_arrays(saved)
+        model.set_params(device=job.device, folder=job.workspace.folder)
     else:
         model = _estimator(job, options.components)
     aligned = Aligned(job, model, {subject: bolds[subject] for subject in film.by_subject})

@@ -35,6 +35,11 @@ def test_both_matchers_agree_with_the_definition(window):
     assert products.accuracy_by_shift(window)[0] == pytest.approx(expected[0])
 
 
+def test_a_window_that_comes_twice_is_no_hit():
+    courses = np.tile(np.random.default_rng(0).normal(size=(40, 4)), (2, 1))
+    assert match_segments([courses] * 2) == pytest.approx([5 / 75] * 2)
+
+
 def test_a_flat_series_matches_nothing():
     assert not match_segments(np.ones((2, 30, 3))).any()
 
