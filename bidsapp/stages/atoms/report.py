@@ -43,9 +43,8 @@ def report(results: Results) -> Iterator[Block]:
     for size, (image, table) in scales.items():
         maps = results.one("probseg", atlas=f"atoms{size}")
         yield Heading(f"{size} atoms")
-        yield Text(
-            f"As an atlas, from the output folder: --atlas {' '.join(f'group/{path.name}' for path in maps.paths)}"
-        )
+        files = " ".join(f"group/{path.name}" for path in maps.paths)
+        yield Text(f"As an atlas, from the output folder: --atlas {files}")
         yield from _parcels(image, table, size, results.in_mni)
         if size == min(scales):
             yield from _strongest(maps, results.in_mni)
