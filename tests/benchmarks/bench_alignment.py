@@ -45,11 +45,11 @@ def compare_fits(n_voxels, n_volumes, signal, peers):
         row(work, ours, name, theirs, f"held-out matching {accuracy:.3f}; peer {expected:.3f}")
 
 
-def compare_searchlights(side=9, n_volumes=600, n_sampled=12):
+def compare_searchlights(side, signal, n_volumes=600, n_sampled=12):
     domain = box((side,) * 3)
-    series = film(10, domain.size, n_volumes, n_components=10, signal=2)
-    match_segments([each[:20] for each in series])
-    ours, model = timed(lambda: SearchlightSharedResponse(domain).fit(series))
+    series = film(10, domain.size, n_volumes, n_components=10, signal=signal)
+    SearchlightSharedResponse(box((3,) * 3)).fit([each[:, :27] for each in series])
+    ours, model = timed(lambda: SearchlightSharedResponse(domain).fit(series), 2)
     centres = np.random.default_rng(0).choice(domain.size, n_sampled, replace=False)
 
     def score(centre):
@@ -57,9 +57,9 @@ def compare_searchlights(side=9, n_volumes=600, n_sampled=12):
         halves = [[zscore(np.split(x[:, around], 2)[n]) for x in series] for n in (0, 1)]
         return np.mean([brainiak_matching(*fold, 10) for fold in (halves, halves[::-1])])
 
-    theirs, expected = timed(lambda: np.mean([score(centre) for centre in centres]))
+    theirs, expected = timed(lambda: np.mean([score(centre) for centre in centres]), 2)
     row(
-        f"SRM in {domain.size} searchlights of 5³ voxels, 10 subjects × {n_volumes} volumes",
+        f"SRM in {domain.size:,} searchlights of 5³ voxels, 10 subjects × {n_volumes} volumes",
         ours,
         f"BrainIAK in a loop, scaled from {n_sampled}",
         theirs * domain.size / n_sampled,
@@ -94,6 +94,7 @@ def main():
     compare_fits(2_000, 500, 1.5, both)
     compare_fits(20_000, 500, 2.5, both)
     compare_fits(1_000, 2_000, 1.0, {"BrainIAK": fit_brainiak})
-    compare_searchlights()
+    compare_searchlights(9, 2)
+    compare_searchlights(16, 5)
     if folder := os.environ.get("BIDSAPP_TEST_DATA"):
         compare_on_sherlock(Path(folder))

@@ -1,6 +1,7 @@
 """Many searchlights as one group, so that each step of the solver serves them all."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -28,7 +29,11 @@ class SearchlightBatch(LinearGroup):
         self.n_voxels = np.broadcast_to(np.diff(self.bounds)[:, None], self.energies.shape)
 
     def apply(self, courses: np.ndarray) -> np.ndarray:
-        return self._multiply(self.data, self._set_courses(courses), project=True)
+        return self._backproject(courses, project=True)
+
+    def squares(self, courses: np.ndarray, project: bool = True) -> np.ndarray:
+        self._products = self._backproject(courses, project)
+        return self._squares
 
     def decompose(self, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.energies.size < FEWEST_ROTATED:
@@ -37,30 +42,25 @@ class SearchlightBatch(LinearGroup):
 
     def transform(self, response: np.ndarray, axes: np.ndarray, data: np.ndarray) -> np.ndarray:
         """Other volumes on the orthonormal maps that fit ``response``, times ``axes``."""
-        self.orient(response, self._squares_in_voxels)
+        self.orient(response, partial(self.squares, project=False))
         self._weights = self._weights @ (self.factors @ axes[:, None])
         return self._multiply(data, np.empty((0, 0, 0), self.dtype), project=True)
 
-    def _squares_in_voxels(self, courses: np.ndarray) -> np.ndarray:
-        self._multiply(self.data, self._set_courses(courses), project=False)
-        # Without a copy, NumPy takes the routine for symmetric products, which is slow when small.
-        return self._weights.mT @ self._weights.copy()
-
-    def _set_courses(self, courses: np.ndarray) -> np.ndarray:
-        """Make room for the backprojections of these courses, and give them as rows."""
-        shape = *self.energies.shape, self.n_voxels.max(), courses.shape[-1]
-        self._weights = np.zeros(shape, self.dtype)
-        rows = lined_up(shape[0], shape[3], self.n_volumes)
+    def _backproject(self, courses: np.ndarray, project: bool) -> np.ndarray:
+        stack, count = self.energies.shape, courses.shape[-1]
+        self._weights = np.zeros((*stack, self.n_voxels.max(), count), self.dtype)
+        self._squares = np.empty((*stack, count, count), self.dtype)
+        rows = lined_up(stack[0], count, self.n_volumes)
         rows[..., : self.n_volumes] = courses.mT
-        return rows
+        return self._multiply(self.data, rows, project)
 
     def _multiply(self, data: np.ndarray, courses: np.ndarray, project: bool) -> np.ndarray:
         n_rows, n_components = self._weights.shape[2:]
         gathered = lined_up(n_rows, data.shape[2])
         shape = *self.energies.shape, n_components, gathered.shape[1] * project
-        products = np.empty(shape, self.dtype)
-        _multiply(data, self.rows, self.bounds, gathered, courses, self._weights, products)
-        return products[..., : data.shape[2]].mT
+        results = self._weights, self._squares, np.empty(shape, self.dtype)
+        _multiply(data, self.rows, self.bounds, gathered, courses, *results)
+        return results[-1][..., : data.shape[2]].mT
 
 
 @kernel
@@ -71,6 +71,7 @@ def _multiply(
     gathered: np.ndarray,
     courses: np.ndarray,
     weights: np.ndarray,
+    squares: np.ndarray,
     products: np.ndarray,
 ) -> None:
     """Backproject any courses to ``weights``, and project on those if ``products`` has room.
@@ -88,6 +89,7 @@ def _multiply(
             maps = weights[number, subject, :size]
             if courses.size:
                 np.dot(gathered[:size], courses[number].T, maps)
+                np.dot(maps.T, maps, squares[number, subject])
             if products.size:
                 np.dot(maps.T, gathered[:size], products[number, subject])
 

@@ -14,7 +14,7 @@ from bidsapp.methods.alignment.solver import balance
 from bidsapp.methods.alignment.waves import PatchFit, Schedule
 from bidsapp.methods.base import Estimator
 from bidsapp.numerics.domain import Domain, as_domain
-from bidsapp.numerics.fanout import Mapper, RandomState, spawn_seeds
+from bidsapp.numerics.fanout import Mapper, RandomState, chunks, spawn_seeds
 from bidsapp.numerics.geodesic import Geodesics
 from bidsapp.numerics.geometry import Grid, Mesh
 from bidsapp.numerics.ranges import Interval
@@ -23,6 +23,8 @@ CUBE_REACH = 2
 EDGES_PER_RADIUS = 6
 RADII_PER_PATCH = 4
 BALANCE_FLOOR = 1.0
+SCORED_VALUES = 2**17
+"""So few values stay in the cache from z-scoring to matching."""
 
 
 class Patch(NamedTuple):
@@ -38,7 +40,7 @@ class SearchlightSharedResponse(Estimator):
     Around each location, a probabilistic model with orthonormal maps is fitted on one half of
     the time and matches the segments of the other, both ways. Neighbouring searchlights hold
     mostly the same voxels, so they are fitted in waves, and each starts from the training
-    response of a neighbour. One that finds a much stronger response than that starts afresh.
+    response of a neighbour. One that finds a much stronger response than that iterates on.
 
     Parameters
     ----------
@@ -52,7 +54,7 @@ class SearchlightSharedResponse(Estimator):
     n_iter : int
         Iterations of a searchlight that starts afresh.
     n_warm_iter : int
-        Iterations of one that starts from its neighbour; 0 starts all afresh.
+        Iterations of one that starts from a close neighbour; 0 starts all afresh.
     window : int
         The length of a segment, in volumes.
     random_state : int, Generator or None
@@ -179,9 +181,11 @@ def _score_patch(
         train, test = (np.array([x[:, at] for x in data], order="C") for at in fold)
         train -= train.mean(axis=2, keepdims=True)
         for members, batch, response in PatchFit(train, rows, schedule, seed).run():
-            scores = zscore(batch.transform(response, balance(response, BALANCE_FLOOR), test))
-            others = scores.sum(axis=1, keepdims=True) - scores
-            found[members] = match_against(scores, others, schedule.window)
+            projected = batch.transform(response, balance(response, BALANCE_FLOOR), test)
+            for at in chunks(len(members), max(1, SCORED_VALUES // projected[0].size)):
+                scores = zscore(projected[at])
+                others = scores.sum(axis=1, keepdims=True) - scores
+                found[members[at]] = match_against(scores, others, schedule.window)
         chance += Products.of(scores[-1, 0], others[-1, 0]).chance(schedule.window)
         del train, test, batch
     return accuracy.mean(axis=0), chance / len(folds)

@@ -11,6 +11,8 @@ from bidsapp.methods.alignment.solver import alternate, leading_response
 from bidsapp.numerics.fanout import chunks
 
 WARM_OVERLAP = 0.5
+CLOSE_OVERLAP = 0.7
+"""A start from a neighbour with less in common takes one more iteration."""
 WAVE_OVERLAP = 0.9
 """A wave takes those whose overlap with a fitted searchlight is within this share of the best."""
 SETTLED_GROWTH = 1.1
@@ -34,6 +36,7 @@ class Wave(NamedTuple):
     members: np.ndarray
     n_components: int
     parents: np.ndarray | None
+    overlap: float = 0.0
 
 
 def plan_waves(inside: np.ndarray, counts: np.ndarray, warm: bool) -> Iterator[Wave]:
@@ -54,7 +57,7 @@ def plan_waves(inside: np.ndarray, counts: np.ndarray, warm: bool) -> Iterator[W
             else:
                 wave = np.flatnonzero(best >= max(WAVE_OVERLAP * best.max(), WARM_OVERLAP))
                 parents = members[fitted[wave].argmax(axis=1)]
-            yield Wave(members[wave], count, parents)
+            yield Wave(members[wave], count, parents, best[wave].min())
             waiting[wave], fitted[:, wave] = False, overlap[:, wave]
 
 
@@ -88,24 +91,37 @@ class PatchFit:
         inside = np.zeros((len(self.sizes), self.data.shape[1]), bool)
         for marks, rows in zip(inside, self.neighbourhoods, strict=True):
             marks[rows] = True
-        for members, count, parents in plan_waves(
-            inside, self.counts, self.schedule.n_warm_iter > 0
-        ):
-            settled = np.zeros(len(members), bool)
+        n_warm_iter = self.schedule.n_warm_iter
+        for members, count, parents, overlap in plan_waves(inside, self.counts, n_warm_iter > 0):
             if parents is not None:
                 starts = self.starts[parents, :count].astype(float)
                 variances = np.linalg.eigvalsh(starts @ starts.mT)
                 # A component that is lost would stay lost.
                 warm = variances[:, 0] > 1e-6 * variances[:, -1]
-                yield from self._fit(members[warm], count, starts[warm].mT)
-                energy = np.sum(self.starts[members] ** 2, axis=(1, 2)) / self.sizes[members]
-                settled = warm & (
-                    energy < SETTLED_GROWTH * variances.sum(axis=1) / self.sizes[parents]
-                )
-            yield from self._fit(members[~settled], count, None)
+                n_iter = n_warm_iter + int(overlap < CLOSE_OVERLAP)
+                yield from self._settle(members[warm], count, n_iter, parents[warm])
+                members = members[~warm]
+            yield from self._fit(members, count, self.schedule.n_iter, None)
 
-    def _fit(self, members: np.ndarray, count: int, starts: np.ndarray | None) -> Iterator[Fitted]:
-        n_iter = self.schedule.n_iter if starts is None else self.schedule.n_warm_iter
+    def _settle(
+        self, members: np.ndarray, count: int, n_iter: int, parents: np.ndarray
+    ) -> Iterator[Fitted]:
+        """Start from neighbours, and go on where the response grows, as at the edge of a region."""
+        for _ in range(self.schedule.n_iter):
+            before = self._energies(parents)
+            yield from self._fit(
+                members, count, n_iter, self.starts[parents, :count].astype(float).mT
+            )
+            members = parents = members[self._energies(members) > SETTLED_GROWTH * before]
+            if not len(members):
+                break
+
+    def _energies(self, members: np.ndarray) -> np.ndarray:
+        return np.sum(self.starts[members] ** 2, axis=(1, 2)) / self.sizes[members]
+
+    def _fit(
+        self, members: np.ndarray, count: int, n_iter: int, starts: np.ndarray | None
+    ) -> Iterator[Fitted]:
         for at in chunks(len(members), max(1, BATCH_SERIES // len(self.data))):
             rows = [self.neighbourhoods[number] for number in members[at]]
             batch = SearchlightBatch(self.data, self.squares, rows)
