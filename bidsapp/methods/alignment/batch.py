@@ -19,6 +19,8 @@ class SearchlightBatch(LinearGroup):
     ``squares`` has each subject's sum of squares in each voxel.
     """
 
+    _weights: np.ndarray
+
     def __init__(
         self, data: np.ndarray, squares: np.ndarray, neighbourhoods: Sequence[np.ndarray]
     ) -> None:

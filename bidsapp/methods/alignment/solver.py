@@ -78,10 +78,12 @@ class FormGroup(LinearGroup):
         self.n_voxels = np.array([form.n_voxels for form in forms])
 
     def apply(self, courses: np.ndarray) -> np.ndarray:
-        self._backprojected = [form.backproject(courses) for form in self.forms]
+        self._backprojected: list[np.ndarray] = []
         products = np.empty((len(self.forms), *courses.shape), self.dtype)
-        for form, weights, product in zip(self.forms, self._backprojected, products, strict=True):
-            np.matmul(form.matrix, weights, out=product)
+        # Both products of a subject in a row, while its matrix is in the cache.
+        for form, product in zip(self.forms, products, strict=True):
+            self._backprojected.append(form.backproject(courses))
+            np.matmul(form.matrix, self._backprojected[-1], out=product)
         return products
 
     def weights(self) -> list[np.ndarray]:
