@@ -129,11 +129,14 @@ def _read_map(source: Input, grid: Domain) -> np.ndarray:
 
 
 def _zero_padded(values: np.ndarray, domain: Domain) -> bool:
-    """Whether zeros reach the edge of the volume, and so mark the outside along with NaN."""
+    """Whether zeros reach a corner of the volume, and so mark the outside along with NaN.
+
+    An edge would not do: a brain often touches one, with the zeros of a thresholded map.
+    """
     if domain.brain_models is not None or not isinstance(grid := domain.parts[0], Grid):
         return False
     zeros = grid.expand(values == 0, fill=False)
-    return any(zeros.take([0, -1], axis).any() for axis in range(3) if zeros.shape[axis] > 2)
+    return bool(zeros[np.ix_(*[[0, -1]] * 3)].any())
 
 
 def _group_mask(
@@ -153,6 +156,13 @@ def _group_mask(
     if costs[worst]:
         text += f" sub-{worst} shrinks it most, by {costs[worst]}."
     journal.note(text, warning=costs[worst] > 0.1 * inside.sum())
+    if inside.sum() < (usual := np.median([own.sum() for own in covered.values()])) / 2:
+        journal.note(
+            f"The group mask keeps under half of a typical subject's {usual:.0f} locations. If "
+            "the maps are thresholded, mark their outside with NaN, so that zeros are values. If "
+            "their fields of view differ, lower --group-coverage.",
+            warning=True,
+        )
     voxels = [part for part in grid.restrict(inside).parts if isinstance(part, Grid)]
     litres = sum(p.size * abs(np.linalg.det(p.affine)) for p in voxels) / 1e6
     if litres > _LARGEST_BRAIN_LITRES:

@@ -36,6 +36,23 @@ def test_zeros_inside_a_map_that_marks_its_outside_with_nan_are_values(study):
     assert maps_job(study).maps("a").domain.size == 4 * 5 * 3
 
 
+def test_zeros_are_values_in_a_brain_that_touches_the_edge_but_not_in_padding(study):
+    values = np.full(SHAPE, np.nan)
+    values[1:-1, 1:-1] = RAMP[1:-1, 1:-1] > 3
+    study.add_map(1, values)
+    assert maps_job(study).maps("a").domain.size == 4 * 5 * 5
+    values[:, :, 0] = 0
+    study.add_map(1, values)
+    assert maps_job(study).maps("a").domain.size == 2 * 5 * 4
+
+
+def test_thresholded_maps_that_leave_little_in_common_draw_a_warning(study):
+    for subject, values in enumerate(np.random.default_rng(0).normal(1, 1, (8, *SHAPE))):
+        study.add_map(subject, np.maximum(values, 0))
+    (job := maps_job(study)).maps("a")
+    assert "mark their outside with NaN" in notes_of(job)
+
+
 def test_maps_on_another_grid_are_interpolated_through_their_affines(study):
     study.add_map(1, RAMP)
     study.add_map(2, RAMP)
