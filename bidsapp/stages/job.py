@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic, Self, TypeVar
@@ -119,6 +119,11 @@ class Job(Generic[Options]):
         if not self.related_inputs.get(task):
             raise BadData(f"The selected subjects have no runs of the task {task!r}.")
         return replace(self, inputs=self.related_inputs[task])
+
+    def of_subjects(self, subjects: Iterable[str]) -> Self:
+        """The same job without the other subjects, who then cannot shrink the group mask."""
+        kept = set(subjects)
+        return replace(self, inputs=tuple(i for i in self.inputs if i.subject in kept))
 
     def split_tasks(self) -> dict[str, Self]:
         """For a stage that works across tasks, the job of each task."""

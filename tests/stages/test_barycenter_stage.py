@@ -190,3 +190,10 @@ def test_faces_have_foci_on_both_fusiform_gyri(study, real_data):
     peaks = pd.read_csv(find(study, "peaks.tsv"), sep="\t").query("barycenter > 0 and t > 5")
     for x in (-40, 40):
         assert np.linalg.norm(peaks[["x", "y", "z"]] - [x, -55, -18], axis=1).min() < 8
+
+
+def test_an_unknown_contrast_is_refused_and_leaves_the_results(study, maps, capsys):
+    assert barycenter(study) == 0
+    assert barycenter(study, "--contrast", "d=a - b") == 65
+    assert "--contrast names none of the maps (a)" in capsys.readouterr().err
+    assert volume(study, "desc-barycenter").max() > 4.5

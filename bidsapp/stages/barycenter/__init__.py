@@ -1,11 +1,18 @@
 """Group maps by optimal transport, beside the mean and the t map."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from bidsapp.io.inputs import Kind
+from bidsapp.io.journal import listing
 from bidsapp.numerics.ranges import Interval
 from bidsapp.options import option
 from bidsapp.stages.declaration import Stage
+
+if TYPE_CHECKING:
+    from bidsapp.stages.job import Job
 
 POSITIVE = Interval(0, strict=True)
 
@@ -63,6 +70,16 @@ class Options:
     max_iter: int = option(1000, "The most iterations.", Interval(1))
 
 
+def _unsuited(job: Job[Options]) -> str | None:
+    if not job.map_contrasts():
+        found = sorted({item.entities["contrast"] for item in job.inputs})
+        return (
+            f"--contrast names none of the maps ({listing(found)}); a new contrast is made at "
+            "the participant level"
+        )
+    return None if len(job.subjects) > 1 else "it needs two subjects"
+
+
 def _methods_text(options: Options) -> str:
     name, sharpening = METHODS[options.method]
     method = name.format(reach=options.reach) + (sharpening if options.sharpen else "")
@@ -92,7 +109,7 @@ STAGES = (
         options=Options,
         reads=(Kind.MAPS,),
         uses=("contrast", "mask"),
-        unsuited=lambda job: None if len(job.subjects) > 1 else "it needs two subjects",
+        unsuited=_unsuited,
         other_files=lambda job: filter(None, [job.options.weights and job.participants_file]),
         writes={
             "contrast-NAME_stat-effect_desc-barycenter_statmap.nii.gz": "The transport average.",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bidsapp.errors import BadData, Unsuited
 from bidsapp.io.maps import GroupMaps
@@ -15,28 +16,29 @@ from bidsapp.stages.job import Job
 
 
 def run(job: Job[Options]) -> Iterator[Output]:
+    weights = _subject_weights(job)
+    weighed = job.of_subjects(weights.index)
     for contrast in job.map_contrasts():
-        maps = job.maps(contrast)
+        if len({i.subject for i in weighed.inputs if i.entities["contrast"] == contrast}) < 2:
+            job.journal.exclude(f"contrast {contrast}", "it needs two subjects")
+            continue
+        maps = weighed.maps(contrast)
         if not maps.domain.has_geometry:
             raise Unsuited("distances on this surface need its geometry; give it with --mesh")
-        weights = _subject_weights(job, maps.subjects)
-        if np.count_nonzero(weights) < 2:
-            yield Note(f"Excluded contrast {contrast}: it needs two subjects.", warning=True)
-        else:
-            yield from _average(job, contrast, maps, weights)
+        yield from _average(job, contrast, maps, weights[maps.subjects].to_numpy())
 
 
-def _subject_weights(job: Job[Options], subjects: list[str]) -> np.ndarray:
-    """Zero for a subject who has no value."""
+def _subject_weights(job: Job[Options]) -> pd.Series:
+    """Of the subjects who have one above zero."""
     if (name := job.options.weights) is None:
-        return np.ones(len(subjects))
-    column = read_columns(job.participants_file, [name], subjects, job.journal)[name]
+        return pd.Series(1.0, job.subjects)
+    column = read_columns(job.participants_file, [name], job.subjects, job.journal)[name]
     if column.dtype != float or column.min() < 0 or not column.any():
         raise BadData(
             f"{job.participants_file}, column {name!r}: --barycenter-weights needs numbers that "
             "are not negative and not all zero."
         )
-    return column.reindex(subjects, fill_value=0.0).to_numpy()
+    return column[column > 0]
 
 
 def _average(
@@ -67,8 +69,7 @@ def _average(
     )
     if options.threshold and not model.barycenter_.any():
         yield Note(f"No effect of {contrast} is above --barycenter-threshold.", warning=True)
-    subjects = [label for label, weight in zip(maps.subjects, weights, strict=True) if weight]
-    freedom = np.maximum(maps.covered[weights > 0].sum(axis=0) - 1, 0)
+    freedom = maps.covered.sum(axis=0) - 1
     uniform = not np.ptp(freedom)
     details: dict[str, dict[str, Any]] = {
         "barycenter": {
@@ -81,7 +82,7 @@ def _average(
         "t": {"Units": "t"} | ({"DegreesOfFreedom": int(freedom[0])} if uniform else {}),
     }
     for name, values in comparison.maps.items():
-        metadata = {"Units": maps.units, "Subjects": subjects} | details.get(name, {})
+        metadata = {"Units": maps.units, "Subjects": maps.subjects} | details.get(name, {})
         yield Map({"contrast": contrast, **MAP_ENTITIES[name]}, values, maps.domain, metadata)
     if not uniform:
         yield Map({"contrast": contrast, **MAP_ENTITIES["t"], "stat": "dof"}, freedom, maps.domain)

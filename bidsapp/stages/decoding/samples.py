@@ -75,8 +75,9 @@ def trait_samples(job: Job[Options]) -> Samples:
             f"Took {names[0]} out of {listing(names)}; --decoding-conditions chooses another."
         )
         names = names[:1]
-    maps = job.maps(*names)
-    columns = job.participants(maps.subjects)
+    columns = job.participants()
+    maps = job.of_subjects(columns.index).maps(*names)
+    columns = columns.loc[maps.subjects]
     labels = as_labels(columns.iloc[:, 0])
     if labels.nunique() < 2:
         raise BadData(f"--target {target} is the same for every subject.")
