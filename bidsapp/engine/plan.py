@@ -59,7 +59,7 @@ def _unit(subject: str | None, inputs: list[Input], request: Request, catalogue:
             else _subject_pools(usable, request)
         )
         for pool in pools:
-            job = _job(stage, pool, request, catalogue)
+            job = stage.narrowed(_job(stage, pool, request, catalogue))
             # A group's name is that of its outputs, so that runs on other sessions stand beside it.
             entities = job.entities if subject is None else _pool_entities(pool[0], request)
             prefix = format_entities(entities)

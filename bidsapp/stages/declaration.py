@@ -46,6 +46,8 @@ class Stage:
     """Whether it runs when ``--stages`` is not given."""
     across_tasks: bool = False
     """Whether one group job takes every task; ``Job.split_tasks`` then gives each in turn."""
+    narrowed: Callable[[Job], Job] = lambda job: job
+    """The job without the inputs that it must not mix with the rest."""
     runs_last: bool = False
     """Whether it waits for the level's other jobs, because it reads what they write."""
     related_tasks: Callable[[Any], tuple[str, ...]] = lambda options: ()

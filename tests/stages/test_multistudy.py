@@ -163,3 +163,18 @@ def test_surfaces_give_class_maps(study, form, extension):
     (weights,), _ = read_maps(sorted(study.out.rglob(f"*contrast-a_stat-weight*.{extension}")))
     weights = weights[~np.isnan(weights)]
     assert weights[front].mean() > 3 * abs(weights[~front].mean())
+
+
+def test_results_are_mixed_with_other_tools_maps_only_on_request(pair, capsys):
+    assert pair.run("--stages", "barycenter", "--task-label", "p", level="group") == 0
+    for path in list(pair.prep.rglob("*task-q*")):
+        (own := pair.out / path.relative_to(pair.prep)).parent.mkdir(parents=True, exist_ok=True)
+        path.rename(own)
+    assert pair.run("--dry-run", level="group") == 0
+    assert "--multistudy-mix-sources" in "".join(capsys.readouterr())
+    assert multistudy(pair) == 0
+    assert set(output(pair.out, "*multistudy_scores.tsv")["study"]) == {"q"}
+    (sidecar,) = pair.out.rglob("*multistudy_scores.json")
+    assert all(uri.startswith("bids::") for uri in json.loads(sidecar.read_text())["Sources"])
+    assert multistudy(pair, "--multistudy-mix-sources") == 0
+    assert set(output(pair.out, "space*multistudy_scores.tsv")["study"]) == {"p", "q"}

@@ -10,7 +10,12 @@ from bidsapp.io.inputs import Kind
 from bidsapp.numerics.ranges import Interval
 from bidsapp.options import option
 from bidsapp.stages.declaration import Stage
-from bidsapp.stages.multistudy.sources import FEWEST_SUBJECTS, find_studies, learned_atoms
+from bidsapp.stages.multistudy.sources import (
+    FEWEST_SUBJECTS,
+    find_studies,
+    from_one_side,
+    learned_atoms,
+)
 
 if TYPE_CHECKING:
     from bidsapp.stages.job import Job
@@ -26,6 +31,9 @@ class Options:
         "The decoders to set beside each study's own: a latent layer `shared` by all studies, "
         "and a `factored` logistic regression that also learns from unlabelled data.",
         ("shared", "factored"),
+    )
+    mix_sources: bool = option(
+        False, "Take other tools' maps as further studies beside the participant level's results."
     )
     atoms: tuple[Path, ...] = option(
         (),
@@ -68,14 +76,15 @@ def _unsuited(job: Job[Options]) -> str | None:
     if not job.in_template:
         return "maps of several subjects need a template space"
     studies = find_studies(job)
+    # A skipped job's notes are not shown, and what was left out may be the cause.
+    left_out = "".join(f". {note.text.rstrip('.')}" for note in job.journal.notes[:1])
     if job.options.terms:
         wanted = f"two tasks or datasets with maps of {FEWEST_SUBJECTS} subjects"
-        return None if len(studies) > 1 else f"cognitive terms need {wanted}"
+        return None if len(studies) > 1 else f"cognitive terms need {wanted}{left_out}"
     # Asked for by name, it also decodes a study that has no other to learn from.
     if sum(len(study.contrasts) > 1 for study in studies) < (1 if job.by_name else 2):
-        return (
-            f"it needs two tasks or datasets, each with two contrasts of {FEWEST_SUBJECTS} subjects"
-        )
+        wanted = f"two tasks or datasets, each with two contrasts of {FEWEST_SUBJECTS} subjects"
+        return f"it needs {wanted}{left_out}"
     return None
 
 
@@ -126,6 +135,7 @@ STAGES = (
         reads=(Kind.MAPS,),
         uses=("contrast", "mask"),
         across_tasks=True,
+        narrowed=from_one_side,
         runs_last=True,
         unsuited=_unsuited,
         related_tasks=lambda options: tuple(filter(None, [options.unlabelled_task])),

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bidsapp.io.inputs import Input, by_subject, grouped
+from bidsapp.io.journal import listing
 from bidsapp.io.names import natural_key, parse_name, to_label
 
 if TYPE_CHECKING:
@@ -24,6 +25,19 @@ class Study:
     name: str
     task: str
     contrasts: dict[str, list[Input]]
+
+
+def from_one_side(job: Job) -> Job:
+    """With the participant level's results if there are any, and only else with other maps."""
+    own = tuple(item for item in job.inputs if item.root == job.settings.output_dir)
+    if job.options.mix_sources or len(own) in (0, len(job.inputs)):
+        return job
+    tasks = {i.entities.get("task", "") for i in job.inputs if i.root != job.settings.output_dir}
+    job.journal.exclude(
+        f"other tools' maps of {listing(sorted(tasks, key=natural_key))}",
+        "they are mixed with the participant level's results only on --multistudy-mix-sources",
+    )
+    return replace(job, inputs=own)
 
 
 def find_studies(job: Job) -> list[Study]:
