@@ -34,6 +34,8 @@ class PermutationTest(NamedTuple):
     shuffled: np.ndarray
     n_distinct: int
     """How many of the shuffles differ. A design that allows few cannot give a small p."""
+    rotated: bool = False
+    """Whether the labels were rotated in time, since successive ones are alike."""
 
     @property
     def p_value(self) -> float:
@@ -98,7 +100,8 @@ def cross_decode(
         within it. Where each has one label, balanced sets of groups are left out, and whole
         groups are shuffled within these. Without groups, samples count as independent.
     times : array-like of shape (n_samples,), optional
-        Needed for a single group, which is cut into five contiguous blocks.
+        Needed for a single group, which is cut into five contiguous blocks. If successive
+        labels are alike, the test rotates them in time in place of shuffling them.
     gap : float, default=20
         Samples this close in time to a held-out block are not trained on.
     covariates : array-like of shape (n_samples, n_covariates), optional
@@ -143,6 +146,8 @@ def cross_decode(
     scorer: Any = balanced_accuracy if classes else partial(correlation, folds=folds)
     score, test = float(scorer(labels, predictions)), None
     if n_permutations:
+        if when is not None:
+            scheme = scheme.keeping_order(targets.coded(), when)
         shuffles = scheme.shuffles(n_permutations, shuffle_seed)
         if refit:
             guesses = np.stack(list(mapper(partial(fitting.predict, scheme), labels[shuffles])))
@@ -150,7 +155,7 @@ def cross_decode(
         else:
             scores = _quick_scores(fitting, targets, scheme, shuffles, scorer, mapper)
         n_distinct = len({targets.values[shuffle].tobytes() for shuffle in shuffles})
-        test = PermutationTest(float(scores[0]), scores[1:], n_distinct)
+        test = PermutationTest(float(scores[0]), scores[1:], n_distinct, bool(scheme.cycles))
     table = pd.DataFrame([_fold_row(classes, labels, predictions, fold) for fold in scheme.folds])
     chance, confusion = 0.0, None
     if isinstance(targets, Classes):

@@ -1,6 +1,6 @@
 """Which samples are left out together, and which labels may be exchanged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,12 +24,36 @@ class Scheme:
     folds: list[Fold]
     units: np.ndarray
     strata: np.ndarray
+    cycles: tuple[np.ndarray, ...] = ()
+    """Each stratum's samples in order of time, if labels are rotated in place of shuffled."""
+
+    def keeping_order(self, coded: np.ndarray, times: np.ndarray) -> "Scheme":
+        """Rotate the labels if successive ones are alike; ``coded`` has a row for each sample.
+
+        A shuffle would break up their slow course, and so understate how well slow noise can
+        match it by chance.
+        """
+        if self.units.max() + 1 < len(times):
+            return self
+        order = np.argsort(times, kind="stable")
+        cycles = tuple(order[self.strata[order] == stratum] for stratum in np.unique(self.strata))
+        centred = [coded[rows] - coded[rows].mean(axis=0) for rows in cycles]
+        alike = sum(np.sum(own * np.roll(own, 1, axis=0)) for own in centred)
+        # The mean and two standard errors of a serial correlation in a random order.
+        limit = 2 / np.sqrt(coded.size) - len(cycles) / len(times)
+        serial = alike > max(limit, 0) * sum(np.sum(own**2) for own in centred)
+        return replace(self, cycles=cycles) if serial else self
 
     def shuffles(self, count: int, random_state: RandomState) -> np.ndarray:
         """Indices of shape (count, n_samples): ``y[row]`` is one shuffle of the labels."""
         rng = np.random.default_rng(random_state)
         first = np.unique(self.units, return_index=True)[1]
         sources = np.empty((count, len(first)), np.int32)
+        if self.cycles:
+            for rows in self.cycles:
+                steps = rng.integers(len(rows), size=(count, 1))
+                sources[:, rows] = rows[(np.arange(len(rows)) + steps) % len(rows)]
+            return sources
         for stratum in np.unique(self.strata):
             members = np.flatnonzero(self.strata[first] == stratum)
             sources[:, members] = rng.permuted(np.tile(first[members], (count, 1)), axis=1)

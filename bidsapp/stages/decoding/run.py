@@ -8,6 +8,7 @@ import pandas as pd
 
 from bidsapp.errors import Unsuited, UsageError
 from bidsapp.io.journal import listing
+from bidsapp.io.names import to_label
 from bidsapp.io.outputs import Map, Note, Output, Table
 from bidsapp.methods import decoding
 from bidsapp.methods.decoding.scheme import without_covariates
@@ -64,11 +65,14 @@ def _decode(job: Job[Options], samples: Samples) -> Iterator[Output]:
             "even a perfect score may not be significant. That takes more runs or subjects.",
             warning=True,
         )
-    job.journal.methods[samples.validation] = None
+    validation = samples.validation
+    if found.test and found.test.rotated:
+        validation += " Successive labels were alike, so each shuffle was a rotation in time."
+    job.journal.methods[validation] = None
     about = samples.metadata | {
         "Target": samples.target,
         "Question": samples.question,
-        "Validation": samples.validation,
+        "Validation": validation,
         "Decoder": options.method,
         "TestedDecoder": options.method if options.refit else "quick ridge",
     }
@@ -76,7 +80,7 @@ def _decode(job: Job[Options], samples: Samples) -> Iterator[Output]:
     X = without_covariates(
         samples.X, samples.splitting.get("covariates"), np.arange(len(samples.X))
     )
-    weights = np.atleast_2d(found.model.coef_) * X.std(axis=0)
+    weights = np.atleast_2d(found.model.coef_) * X.std(axis=0, dtype=float)
     for (name, positive), values in zip(_map_names(samples), weights, strict=True):
         entities = OWN | {"contrast": name, "stat": "weight"}
         yield Map(entities, values, samples.domain, about | {"PositiveMeans": positive})
@@ -148,5 +152,7 @@ def _map_names(samples: Samples) -> list[tuple[str, str]]:
         return [(samples.target, f"higher {samples.target}")]
     names = np.unique(samples.y).tolist()
     if len(names) == 2:
-        return [(f"{names[1]} vs {names[0]}", f"{names[1]} rather than {names[0]}")]
+        # Only at the start of a name is a minus spelled out.
+        label = f"{to_label(names[1])} vs {to_label(names[0])}"
+        return [(label, f"{names[1]} rather than {names[0]}")]
     return [(name, f"{name} rather than the others") for name in names]

@@ -1,5 +1,7 @@
 """One subject's trials or blocks, and a response map for each."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -39,10 +41,10 @@ def trial_samples(job: Job[Options]) -> Samples:
     keep = _usable(job, table, np.isfinite(X[:, 0]), unit)
     X, table = X[keep], table[keep].reset_index(drop=True)
 
-    splitting, n_runs = {}, table["run"].nunique()
+    splitting: dict[str, Any] = {"times": table["onset"].to_numpy()}
+    n_runs = table["run"].nunique()
     if n_runs == 1:
-        gap = RESPONSE_SECONDS + table["duration"].max()
-        splitting = {"times": table["onset"].to_numpy(), "gap": gap}
+        splitting["gap"] = gap = RESPONSE_SECONDS + table["duration"].max()
         validation = (
             f"Contiguous parts of the one run were left out, with a gap of {gap:.0f} s to the "
             "training samples, and labels were shuffled within these parts."

@@ -132,3 +132,17 @@ def test_every_decoder_scores_noise_at_chance(name):
         gains.append(found.score - found.chance)
     print(f"{name}: {np.mean(gains):+.3f} ± {stats.sem(gains):.3f}")
     assert abs(np.mean(gains)) < 3 * stats.sem(gains)
+
+
+def test_slow_labels_are_rotated_and_others_are_shuffled():
+    rng, runs, times = np.random.default_rng(0), np.arange(90) // 30, np.arange(90) % 30
+    X = rng.normal(size=(90, 5))
+    slow = signal.lfilter([1], [1, -0.9], rng.normal(size=90))
+    for y, rotated in ((slow, True), (rng.permutation(slow), False)):
+        found = cross_decode(RidgeRegressor(), X, y, runs, times=times, n_permutations=9)
+        assert found.test.rotated == rotated
+    scheme = plan_scheme(slow, False, runs, times, 0, 20, 0).keeping_order(slow[:, None], times)
+    shuffles = scheme.shuffles(20, 0)
+    assert (runs[shuffles] == runs).all()
+    assert (np.diff(shuffles.reshape(20, 3, 30)) % 30 == 1).all()
+    assert len(np.unique(shuffles, axis=0)) == 20
