@@ -56,6 +56,7 @@ def cohort(study):
         group=np.where(age > 0, "old", "young"),
         site=list("xyz") * 10,
         same=1,
+        rare=["case"] * 2 + ["control"] * 28,
     )
     table.loc[3, "score"] = np.nan
     study.write(study.root / "participants.tsv", table[::-1])
@@ -208,6 +209,29 @@ def test_one_subjects_trials_give_the_focus(study, flags):
     assert not selected[FAR].any()
 
 
+def test_a_modulation_does_not_turn_a_common_response_into_a_difference(study):
+    rng, onsets = np.random.default_rng(0), np.arange(6.0, 220, 9)
+    signal = hrf(2 * np.arange(120)[:, None] - onsets, 5).sum(axis=1)
+    for run in (1, 2):
+        types = rng.permutation(np.resize(["a", "b"], len(onsets)))
+        events = pd.DataFrame({"onset": onsets, "duration": 0, "trial_type": types})
+        study.add_run(
+            f"sub-01_task-t_run-{run}",
+            data=noise(120, run) + (400 * FOCUS[..., None] * signal).astype("f4"),
+            events=events.assign(modulation=1 + 2 * (types == "a")),
+        )
+    assert ecdl(study, level="participant") == 0
+    assert statmap(study.out, "p", "marginal")[FOCUS].min() > 0.05
+
+
+def test_a_slow_trial_target_is_filtered(study):
+    onsets = np.arange(6.0, 220, 4)
+    events = pd.DataFrame({"onset": onsets, "duration": 0, "trial_type": "a"})
+    study.add_run(data=noise(120), events=events.assign(value=np.sin(onsets / 12)))
+    assert ecdl(study, "--ecdl-trial-target", "value", level="participant") == 0
+    assert "autoregression" in next(study.out.rglob("log/*ecdl.json")).read_text()
+
+
 @pytest.mark.slow
 def test_the_demos_foci_are_relevant_and_nothing_else_is(tmp_path):
     root = simulate_dataset(tmp_path / "bids", tasks=("localizer",))
@@ -220,3 +244,18 @@ def test_the_demos_foci_are_relevant_and_nothing_else_is(tmp_path):
     distances = np.linalg.norm(found[:, None] - [*FOCI["face"], *FOCI["house"]], axis=2)
     assert distances.min(axis=0).max() < 8
     assert distances.min(axis=1).max() < 24
+
+
+@pytest.mark.usefixtures("cohort")
+def test_a_handful_of_subjects_beside_many_is_refused(study, capsys):
+    assert ecdl(study, "--target", "rare") == 65
+    assert "5 subjects in each group, and rare case has 2" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("cohort")
+def test_a_subject_without_a_value_does_not_shrink_the_mask(study):
+    study.add_map("03", np.where(FOCUS, np.nan, 1.0))
+    flags = ["--stages", "ecdl", "decoding", "--decoding-method", "ridge", "--target", "score"]
+    assert ecdl(study, *flags) == 0
+    assert statmap(study.out, "z", "selected")[FOCUS].min() > 3
+    assert statmap(study.out, "weight", "decoding")[FOCUS].min() > 0

@@ -8,6 +8,7 @@ from bidsapp.methods.inference.estimators import (
     MultiSplit,
 )
 from bidsapp.methods.inference.marginal import MarginalTest, Relevance, cross_relevance
+from bidsapp.methods.inference.serial import prewhiten
 
 __all__ = [
     "CDL",
@@ -20,4 +21,5 @@ __all__ = [
     "MultiSplit",
     "Relevance",
     "cross_relevance",
+    "prewhiten",
 ]

@@ -1,5 +1,6 @@
 """Tests on whole maps: cluster the voxels, test the clusters, and repeat."""
 
+import warnings
 from abc import ABC, abstractmethod
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -24,6 +25,7 @@ from bidsapp.numerics.ward import ward
 CLUSTERING_SHARE = 0.3
 ENOUGH_ROWS = 60
 LARGEST_SHARE = 0.7
+FEW_GROUPS = 6
 
 
 class Clustering(NamedTuple):
@@ -102,6 +104,12 @@ class ClusteredTest(Estimator, ABC):
         rows, spreads = prepare_rows(
             X, y, groups, covariates, independent=test.needs_independent_rows
         )
+        if rows.groups is not None and (n_groups := rows.groups.max() + 1) <= FEW_GROUPS:
+            warnings.warn(
+                f"Only {n_groups} groups count as independent, so even a strong effect may go "
+                "undetected. If they are one subject's runs, give them as a text covariate.",
+                stacklevel=2,
+            )
         tested = spreads > 0
         domain = as_domain(self.mask, len(tested)).restrict(tested)
         # Each island takes a cluster of its own, and must not starve the rest of the mask.

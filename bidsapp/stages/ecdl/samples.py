@@ -12,6 +12,7 @@ from bidsapp.io.bold import Run
 from bidsapp.io.journal import listing
 from bidsapp.io.names import to_label
 from bidsapp.methods.hrf import TrialResponses
+from bidsapp.methods.inference import prewhiten
 from bidsapp.numerics.domain import Domain
 from bidsapp.stages.ecdl import MIN_SUBJECTS, Options
 from bidsapp.stages.job import Job
@@ -53,8 +54,9 @@ def paired_samples(job: Job[Options]) -> Samples:
 def trait_samples(job: Job[Options]) -> Samples:
     """One map of every subject, and a column of participants.tsv."""
     names = _chosen(job, job.map_contrasts(), counts=(1, 2))
-    maps = job.maps(*names)
-    table = job.participants(maps.subjects)
+    table = job.participants()
+    maps = job.of_subjects(table.index).maps(*names)
+    table = table.loc[maps.subjects]
     count = _enough_subjects(table.index.tolist(), f"a map and a value of {job.target}")
     X = maps.values[names[0]] - maps.values[names[1]] if names[1:] else maps.values[names[0]]
     y, covariates = table.iloc[:, 0], table.iloc[:, 1:]
@@ -67,10 +69,17 @@ def trait_samples(job: Job[Options]) -> Samples:
             f"--target {job.target} has {len(levels)} groups ({listing(levels)}), and it compares "
             "two: select their subjects with --participant-label"
         )
+    # Beside a much larger group, a few noisy subjects pass for an effect.
+    sizes, fewest = y.value_counts(), np.clip(count // 3, 2, MIN_SUBJECTS)
+    if len(levels) == 2 and sizes.min() < fewest:
+        raise Unsuited(
+            f"it needs {fewest} subjects in each group, and {job.target} {sizes.idxmin()} has "
+            f"{sizes.min()}"
+        )
     adjusted = f", adjusted for {listing(covariates.columns)}" if covariates.size else ""
     return Samples(
         maps.domain,
-        X[[maps.subjects.index(subject) for subject in table.index]],
+        X,
         y.to_numpy(),
         f"{job.target} from {' − '.join(names)}, in {count} subjects{adjusted}",
         f"higher {job.target}" if numeric else levels[1],
@@ -96,7 +105,9 @@ def trial_samples(job: Job[Options]) -> Samples:
     if not runs:
         raise Unsuited("no run with events is left")
     trials = pd.concat([_trial_table(run, column) for run in runs], ignore_index=True)
-    series = [[getattr(run, part) for run in runs] for part in ("data", "trials", "nuisance")]
+    # Amplitudes are left out of the design: a map divided by one would follow it, or its label.
+    events = [run.trials[["onset", "duration"]] for run in runs]
+    series = [run.data for run in runs], events, [run.nuisance for run in runs]
     model = TrialResponses([run.t_r for run in runs], high_pass=None)
     model.fit(*series, mapper=job.mapper("Learning the HRF"))
     X = model.transform(*series, mapper=job.mapper("Estimating trial maps"))
@@ -116,9 +127,15 @@ def trial_samples(job: Job[Options]) -> Samples:
         question, positive = f"{names[0]} against {names[1]}, in {count} trials", names[0]
     if y.groupby(kept["run"]).nunique().max() < 2:
         raise Unsuited(f"trials are compared within runs, and no run can tell {question}")
-    return Samples(
-        bold.domain, X[keep], y.to_numpy(), question, positive, metadata, groups, kept[["run"]]
-    )
+    X, target, order = X[keep], y.to_numpy(), 0
+    if column:
+        X, target, order = prewhiten(X, target, kept["run"])
+    if order:
+        job.journal.methods[
+            f"Successive values of {column} were correlated, so they and the trial maps were "
+            f"filtered alike by its autoregression of order {order}."
+        ] = None
+    return Samples(bold.domain, X, target, question, positive, metadata, groups, kept[["run"]])
 
 
 def _trial_table(run: Run, column: str | None) -> pd.DataFrame:
