@@ -20,6 +20,8 @@ ONLY_CONDITION = "event"
 # A run that was stopped early leaves events past its end, but not this many lengths past it.
 _FAR_PAST_THE_END = 10
 _RESPONSE_SECONDS = 32.0
+# Long events of one condition do not cover their run this many times over.
+_MOST_OVERLAP = 5
 
 
 def _no_trials() -> pd.DataFrame:
@@ -53,7 +55,32 @@ class Events:
             )
         events = self.without(onsets >= seconds, "after the end of the run")
         ends = events.trials["onset"] + events.trials["duration"]
-        return events.without(ends < -_RESPONSE_SECONDS, "long before the run")
+        events = events.without(ends < -_RESPONSE_SECONDS, "long before the run")
+        for name, durations in events.trials.groupby("trial_type")["duration"]:
+            overlap = durations.clip(upper=seconds).sum() / seconds
+            if overlap >= _MOST_OVERLAP and durations.median() > _RESPONSE_SECONDS:
+                raise BadData(
+                    f"{self.path}: the {len(durations)} events of {name!r} last about "
+                    f"{durations.median():g} s each, in a run of {seconds:g} s. Are the durations "
+                    "in milliseconds? BIDS requires seconds."
+                )
+        return events
+
+    def column(self, name: str, flag: str) -> pd.Series:
+        """The column that an option names. A stray word among numbers is refused."""
+        assert self.path is not None
+        remedy = f"Check {flag}, or choose the task with --task-label."
+        cells = self.trials[require_column(self.trials, name, self.path, remedy)]
+        if pd.api.types.is_numeric_dtype(cells) or cells.name == "trial_type":
+            return cells
+        given = cells.dropna()
+        if sum(map(is_number, given)) * 2 > len(given):
+            stray = next(cell for cell in given if not _is_plain_number(cell))
+            raise BadData(
+                f"{self.path}, column {cells.name!r}: {stray!r} is not a number, as most cells "
+                "are. Write numbers with a decimal point, and n/a where there is none."
+            )
+        return cells
 
     def regressors(self) -> pd.DataFrame:
         """The rows of a design: the trials, then those of each modulated condition."""
@@ -89,6 +116,8 @@ def read_events(source: Input, rules: EventRules) -> Events:
     if amplitude := find_column(table, "modulation", path):
         numeric["modulation"] = amplitude
     named = find_column(table, "trial_type", path)
+    if shown := find_column(table, "stim_file", path):
+        table = table.rename(columns={shown: "stim_file"})
     taken = {onset, duration, named, *trials.columns, *numeric, *numeric.values()}
     others = {name: _as_read(table[name]) for name in table.columns if name not in taken}
     others |= {
@@ -158,8 +187,11 @@ def _check_near_misses(names: pd.Series, in_options: set[str], path: Path) -> No
 
 def _as_read(cells: pd.Series) -> pd.Series:
     """A column that no option names: numbers if it holds nothing else."""
-    numeric = all(is_number(cell) and "," not in cell for cell in cells.dropna())
-    return cells.astype(float) if numeric else cells
+    return cells.astype(float) if all(map(_is_plain_number, cells.dropna())) else cells
+
+
+def _is_plain_number(cell: str) -> bool:
+    return is_number(cell) and "," not in cell
 
 
 def _typed(name: str) -> str:

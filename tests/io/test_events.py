@@ -139,3 +139,19 @@ def test_two_spellings_of_a_condition_are_never_two_conditions_unasked(study, fl
     with pytest.raises(BadData, match="--merge-conditions"):
         study.job(*flags).conditions()
     assert study.job("--merge-conditions", "a=A", "--keep-conditions", "a").conditions() == ["a"]
+
+
+def test_durations_in_milliseconds_are_refused(read):
+    rows = "".join(f"{onset}\t500\n" for onset in range(0, 560, 20))
+    with pytest.raises(BadData, match="durations in milliseconds"):
+        read(f"onset\tduration\n{rows}").within(600)
+    assert len(read("onset\tduration\n0\t9000\n").within(600).trials) == 1
+
+
+def test_a_named_column_is_found_in_any_case_and_its_stray_words_are_refused(read):
+    rows = "0\t1\t0.5\t0.5\ta.png\n2\t1\t0.7\t0.7\tb.png\n4\t1\t0.6\tmiss\tc.png\n"
+    events = read(f"onset\tduration\tRT\tgain\tStim_File\n{rows}")
+    assert events.column("rt", "--flag").tolist() == [0.5, 0.7, 0.6]
+    assert events.trials["stim_file"].tolist() == ["a.png", "b.png", "c.png"]
+    with pytest.raises(BadData, match="'miss' is not a number"):
+        events.column("gain", "--flag")

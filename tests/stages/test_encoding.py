@@ -102,8 +102,8 @@ def test_events_columns_are_features(pictures, tmp_path, capsys):
     parts = np.load(dataset / "sourcedata" / "truth" / "tuning.npz")["parts"]
     r2 = overall_r2(tmp_path / "out")
     assert r2[parts == 0].min() > 0.2 > r2[parts < 0].max()
-    assert encode(dataset, tmp_path / "out", "--encoding-columns", "absent") == 64
-    assert "no column absent" in capsys.readouterr().err
+    assert encode(dataset, tmp_path / "out", "--encoding-columns", "absent") == 65
+    assert "no column 'absent'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("task", ["sounds", pytest.param("clips", marks=pytest.mark.slow)])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bidsapp.errors import BadData, Unsuited, UsageError
+from bidsapp.errors import Unsuited, UsageError
 from bidsapp.io.bold import Run
 from bidsapp.io.journal import listing
 from bidsapp.io.names import format_entities
@@ -85,14 +85,10 @@ def _run_name(job: Job[Options], run: Run) -> str:
 
 
 def _trials(name: str, run: Run, column: str | None) -> pd.DataFrame:
-    if column and column not in run.trials:
-        raise BadData(
-            f"{run.source.events} has no column {column!r}. Check --decoding-trial-target, or "
-            "choose the task with --task-label."
-        )
+    labels = run.timeline.column(column or "trial_type", "--decoding-trial-target")
     # Amplitudes are left out of the design: one that follows the label would give it away.
     table = run.trials[["onset", "duration", "trial_type"]]
-    return table.assign(run=name, label=run.trials[column or "trial_type"])
+    return table.assign(run=name, label=labels)
 
 
 def _in_units(job: Job[Options], table: pd.DataFrame) -> tuple[pd.DataFrame, str]:

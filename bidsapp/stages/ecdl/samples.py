@@ -139,7 +139,7 @@ def trial_samples(job: Job[Options]) -> Samples:
 
 
 def _trial_table(run: Run, column: str | None) -> pd.DataFrame:
-    values = run.trials.get(column) if column else 0.0
+    values = run.timeline.column(column, "--ecdl-trial-target") if column else 0.0
     if column and not pd.api.types.is_numeric_dtype(values):
         raise BadData(f"{run.source.events} has no column of numbers named {column!r}.")
     return run.trials[["onset", "trial_type"]].assign(value=values, run=run.source.name)

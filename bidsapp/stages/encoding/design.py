@@ -104,17 +104,18 @@ class Design:
 
     def _column_features(self) -> list[np.ndarray]:
         """For each run, a row for each trial, with NaN where it lacks a number."""
-        if not (tables := [run.trials for run in self.runs if len(run.trials)]):
+        if not (timelines := [run.timeline for run in self.runs if len(run.trials)]):
             raise Unsuited("the runs that are left have no events")
+        names = list(dict.fromkeys(self.job.options.columns))
+        tables = (
+            pd.DataFrame({name: own.column(name, "--encoding-columns") for name in names})
+            if names
+            else own.trials
+            for own in timelines
+        )
         table = pd.concat(tables, ignore_index=True)
         numeric = table.select_dtypes("number").dropna(axis=1).columns
-        usual = ["trial_type", *(name for name in numeric if name not in NOT_FEATURES)]
-        names = list(dict.fromkeys(self.job.options.columns)) or usual
-        if unknown := [name for name in names if name not in table]:
-            raise UsageError(
-                f"--encoding-columns: the events have no column {listing(unknown)}; "
-                f"they have {listing(table.columns, 30)}."
-            )
+        names = names or ["trial_type", *(name for name in numeric if name not in NOT_FEATURES)]
         features = pd.get_dummies(table[names]).astype(np.float32)
         if not (features.nunique() > 1).any():
             raise Unsuited(f"the events do not differ in {listing(names)}")
