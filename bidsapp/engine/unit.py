@@ -52,7 +52,7 @@ class UnitRunner:
     def run(self) -> Outcome:
         self.outcome = Outcome(self.unit.title)
         self.folder = folder_of(self.request.settings.output_dir, self.unit.subject)
-        self.said: set[str] = set()
+        self.said: set[str | tuple[str, str]] = set()
         try:
             with self._locked(), threadpool_limits(1):
                 if not self.request.execution.reports_only:
@@ -171,9 +171,11 @@ class UnitRunner:
         return " ".join(filter(None, [self.unit.title, format_entities(rest), record.stage]))
 
     def _say_notes(self, record: Record, warnings_only: bool = False) -> None:
+        """Stages on the same runs repeat each other's notes; another task or session does not."""
+        runs = format_entities(record.entities)
         for text, warning in record.notes:
-            if text not in self.said and (warning or not warnings_only):
-                self.said.add(text)
+            if (runs, text) not in self.said and (warning or not warnings_only):
+                self.said.add((runs, text))
                 self.say(WARNING if warning else INFO, f"{self._title(record)}: {text}")
 
     def _fail(self, title: str, error: Exception) -> str:

@@ -139,6 +139,19 @@ def test_noise_gives_a_warning_and_a_report_without_findings(study, capsys):
     assert "0 of 3 contrasts pass" in (study.out / "sub-01.html").read_text()
 
 
+def test_each_session_gets_its_own_warning(study, capsys):
+    for session in ("pre", "post"):
+        study.add_run(f"sub-01_ses-{session}_task-t")
+    assert study.run("--stages", "hrf") == 0
+    assert capsys.readouterr().err.count("No location responds") == 2
+
+
+def test_an_event_that_spans_the_run_is_no_task(study, capsys):
+    study.add_run(events="onset\tduration\ttrial_type\n0\t160\trest\n")
+    assert study.run() == 0
+    assert "hrf: skipped: each run is one event" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("shift", [-6, 0, 2])
 def test_shifted_onsets_give_a_warning(study, capsys, shift):
     events = add_run(study)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bidsapp.errors import Unsuited
 from bidsapp.io.bold import Bold, Run
 from bidsapp.io.outputs import Map, Note, Output, Table
 from bidsapp.methods.hrf import (
@@ -32,6 +33,8 @@ DEEPEST_USUAL_DIP = 0.6
 def run(job: Job[Options]) -> Iterator[Output]:
     expressions = choose_contrasts(job)
     bold = job.bold(task_model=True)
+    if all(map(_has_no_baseline, bold.runs)):
+        raise Unsuited("each run is one event from start to end, with no baseline to compare it to")
     model = _model(job.options, bold).fit(*_arguments(bold.runs), mapper=job.mapper("Fitting"))
     yield from contrast_outputs(job, bold, model, expressions)
     yield from _hrf_outputs(job, bold, model)
@@ -45,6 +48,14 @@ def run(job: Job[Options]) -> Iterator[Output]:
         yield from _score_outputs(job, bold, model)
     if job.options.trials:
         yield from _trial_outputs(job, bold)
+
+
+def _has_no_baseline(run: Run) -> bool:
+    """As where an events file only says that the run was rest, or a film."""
+    if len(run.trials) != 1:
+        return False
+    (onset, duration), kept = run.trials.iloc[0][["onset", "duration"]], np.flatnonzero(run.keep)
+    return onset <= (kept[0] + 1) * run.t_r and onset + duration >= (kept[-1] - 1) * run.t_r
 
 
 def _model(options: Options, bold: Bold) -> TaskModel:
