@@ -5,7 +5,7 @@ Decision values here are w·(x − x̄) about the training mean, one column for 
 
 import numpy as np
 from scipy.special import log_softmax
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import type_of_target
 
 from bidsapp.methods.decoding.losses import LEAST_SQUARES, SmoothLoss
 
@@ -17,7 +17,8 @@ class Classes:
     """
 
     def __init__(self, y: np.ndarray) -> None:
-        check_classification_targets(y)
+        if (kind := type_of_target(y, "y")) not in ("binary", "multiclass"):
+            raise ValueError(f"Unknown label type: {kind}. For a continuous y, use a regressor.")
         self.names, self.values = np.unique(y, return_inverse=True)
         if len(self.names) < 2:
             raise ValueError("Decoding needs at least two classes; y has one class only.")

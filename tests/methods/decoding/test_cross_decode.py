@@ -36,6 +36,12 @@ def test_a_run_s_labels_play_no_part_in_its_predictions(name):
     np.testing.assert_array_equal(first, second)
 
 
+@pytest.mark.filterwarnings("error")
+def test_many_classes_of_two_samples_draw_no_warning():
+    X, y = np.random.default_rng(0).normal(size=(48, 5)), np.arange(48) % 24
+    assert cross_decode(RidgeClassifier(), X, y, RUNS // 2, n_permutations=0).chance == 1 / 24
+
+
 def test_workers_change_nothing():
     X, y, _ = planted.classes(0, MASK, 48, amplitude=0.4)
     with ThreadPoolExecutor(3) as pool:
