@@ -85,7 +85,9 @@ def _complete_subjects(
             if any(len(items) > 1 for items in complete[subject]):
                 journal.note("A subject's maps from several sessions or runs were averaged.")
     if not complete:
-        raise Unsuited(f"no subject has a map of each of {listing(contrasts)}")
+        raise Unsuited(
+            f"no subject has a map of each of {listing(contrasts)}: choose fewer with --contrast"
+        )
     return complete
 
 

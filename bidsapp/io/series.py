@@ -12,7 +12,7 @@ from bidsapp.errors import BadData, Excluded, Unsuited
 from bidsapp.io.atlas import Atlas
 from bidsapp.io.bold import Bold, Run
 from bidsapp.io.inputs import Input, by_subject
-from bidsapp.io.journal import Journal, listing
+from bidsapp.io.journal import EXCLUDED, Journal, listing
 from bidsapp.io.outputs import Table
 from bidsapp.io.parcels import MOST_REGIONS
 from bidsapp.io.tables import is_number, read_numbers
@@ -82,9 +82,16 @@ def _one_t_r(sources: Sequence[Input]) -> float | None:
     return sources[0].t_r if len({source.t_r for source in sources}) == 1 else None
 
 
+def _varies(run: np.ndarray) -> np.ndarray:
+    """Which regions have values, and never hold one for a third of the run, as in a dropout."""
+    steps = min(max(len(run) // 3, 8), len(run) - 1)
+    changes = np.cumsum(abs(np.diff(run, axis=0, prepend=run[:1])) > 0, axis=0)
+    return np.all(changes[steps:] > changes[: len(run) - steps], axis=0)
+
+
 def _checked(series: RegionSeries, journal: Journal) -> RegionSeries:
     """Mark as missing, in every run, the regions that are missing or constant in any."""
-    present = np.all([np.ptp(run, axis=0) > 0 for run in series.runs], axis=0)
+    present = np.all([_varies(run) for run in series.runs], axis=0)
     if present.sum() < 2:
         raise Unsuited(
             f"the data cover {present.sum()} of the {len(present)} regions of {series.atlas}"
@@ -116,7 +123,9 @@ def read_series(sources: Sequence[Input], journal: Journal) -> RegionSeries:
                 f"{source.paths[0]} has {len(frame)} rows, unlike RunLengths in its sidecar."
             )
         for run in np.split(frame[names].to_numpy(), np.cumsum(lengths)[:-1]):
-            kept = ~np.isnan(run).all(axis=1)
+            kept = np.nan_to_num(run).any(axis=1)
+            if zeros := np.count_nonzero(~kept & ~np.isnan(run).all(axis=1)):
+                journal.exclude(f"{zeros} volumes of {source.name}", "they are 0 in every region")
             if kept.sum() < 3:
                 journal.exclude(source.name, f"it has {kept.sum()} volumes")
                 continue
@@ -185,10 +194,11 @@ def gather_series(inputs: Sequence[Input], workspace: Workspace, journal: Journa
     stored, present, tables = {}, {}, []
     for subject, sources in by_subject(inputs).items():
         try:
-            series = read_series(sources, Journal())
+            series = read_series(sources, own_journal := Journal())
         except Unsuited as reason:
             journal.exclude(f"sub-{subject}", str(reason))
             continue
+        journal.notes += [note for note in own_journal.notes if note.text.startswith(EXCLUDED)]
         names = pd.Index(series.regions["name"])
         path = stash(workspace.folder, np.concatenate(series.runs))
         stored[subject] = (path, [len(run) for run in series.runs], names)

@@ -142,3 +142,15 @@ def test_maps_that_were_never_masked_are_pointed_out(study, scale, warned):
     job = maps_job(study)
     job.maps("a")
     assert ("more than a brain holds" in notes_of(job)) == warned
+
+
+def test_rows_of_zeros_are_censored_and_a_region_that_drops_out_is_missing(study):
+    values = 1000 + np.random.default_rng(0).normal(size=(3, 60, 12))
+    values[0, 30:], values[1, 35:, 2] = 0, 0
+    for subject, own in enumerate(values):
+        study.add_series(subject, pd.DataFrame(own).add_prefix("r"))
+    job = study.job(kind=Kind.SERIES, level="group")
+    group = job.group_series()
+    assert [runs[0].shape for runs in group.runs] == [(30, 11), (60, 11), (60, 11)]
+    assert "Excluded 30 volumes of sub-0" in notes_of(job)
+    assert "Excluded the regions r2" in notes_of(job)
