@@ -37,6 +37,8 @@ class Domain:
             mask = mask[..., 0]
         if mask.ndim != 3:
             raise ValueError(f"A mask has three dimensions; this one has shape {mask.shape}.")
+        if np.shape(affine) != (4, 4):
+            raise ValueError("A mask needs a 4 × 4 affine, which gives its distances in mm.")
         return cls((Grid(np.nan_to_num(mask) != 0, np.asarray(affine, float)),))
 
     @classmethod

@@ -26,6 +26,8 @@ def test_columns_follow_the_mask_and_go_back_to_an_image():
     assert np.isnan(image[~MASK]).all()
     with pytest.raises(ValueError, match="3 columns"):
         as_domain(domain, 3)
+    with pytest.raises(ValueError, match="affine"):
+        as_domain(nib.Nifti1Image(MASK.astype("u1"), None))
 
 
 def test_adjacency_agrees_with_scikit_learn_also_after_restriction():
