@@ -1,7 +1,7 @@
 """BOLD runs, ready for a stage: checked, on one domain, with their nuisance and events."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from bidsapp.errors import BadData
 from bidsapp.io.confounds import Nuisance, describe_cleaning, plan_nuisance
+from bidsapp.io.denoised import removed_signals
 from bidsapp.io.events import Events, read_events
 from bidsapp.io.images import image_shape, open_image, read_mask, sampler_from
 from bidsapp.io.inputs import Input, by_subject
@@ -99,6 +100,10 @@ class BoldReader:
         subjects = by_subject(usable)
         self._check_room(subjects)
         stored = self._store([(source, plans[source.paths][0].keep) for source in usable])
+        for source in usable:
+            if self.task_model and source.denoised:
+                nuisance, events = plans[source.paths]
+                plans[source.paths] = self._as_cleaned(source, stored, nuisance), events
 
         pools = [usable] if common and usable else list(subjects.values())
         moved = self._move([(pool, [stored[source.paths] for source in pool]) for pool in pools])
@@ -149,6 +154,22 @@ class BoldReader:
         if reason:
             self.journal.exclude(source.name, reason)
         return None if reason else (nuisance, events)
+
+    def _as_cleaned(self, source: Input, stored: dict[tuple, Stored], own: Nuisance) -> Nuisance:
+        """A design must lose what denoising took from the data, or its effects come out small."""
+        signals = removed_signals(mapped(stored[source.paths].path), own.keep)
+        if not signals.shape[1]:
+            return own
+        own = replace(own, regressors=np.hstack([own.regressors, signals]))
+        self.journal.quality[source.name] |= {
+            "regressors": own.basis.shape[1],
+            "degrees_of_freedom": own.degrees_of_freedom,
+        }
+        self.journal.methods[
+            "The signals that denoising had removed were found as the null space of each run, "
+            "and were removed from the design too."
+        ] = None
+        return own
 
     def _exclusion(self, nuisance: Nuisance, t_r: float) -> str | None:
         cleaning, seconds = self.settings.cleaning, nuisance.keep.sum() * t_r

@@ -4,8 +4,10 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import butter, sosfiltfilt
 
 from bidsapp.cli.main import main
+from bidsapp.methods.hrf import design_matrix
 from bidsapp.simulate import simulate_dataset
 from tests.methods.hrf.planted import noise, random_events, task_signal
 from tests.study import SHAPE
@@ -144,6 +146,29 @@ def test_each_session_gets_its_own_warning(study, capsys):
         study.add_run(f"sub-01_ses-{session}_task-t")
     assert study.run("--stages", "hrf") == 0
     assert capsys.readouterr().err.count("No location responds") == 2
+
+
+def add_denoised(study, clean):
+    rng = np.random.default_rng(0)
+    events = random_events(rng, 200, "a")
+    data = rng.normal(size=(100, 600)) + 10 * design_matrix(events, 100, 2).to_numpy()
+    data = clean(data).T.reshape(10, 10, 6, 100).astype("f4")
+    study.add_run(desc="denoised", data=data, events=events)
+
+
+def test_the_design_loses_what_denoising_took_from_the_data(study):
+    basis = np.linalg.qr(np.c_[np.ones(100), np.random.default_rng(1).normal(size=(100, 30))])[0]
+    add_denoised(study, lambda data: data - basis @ (basis.T @ data))
+    assert study.run("--stages", "hrf") == 0
+    assert read(study.out, "stat-effect").mean() == pytest.approx(10, rel=0.03)
+    assert table(study.out, "qc")["degrees_of_freedom"].item() == 69
+
+
+def test_low_passed_runs_are_refused(study, capsys):
+    band = butter(2, [0.01, 0.08], "band", fs=0.5, output="sos")
+    add_denoised(study, lambda data: sosfiltfilt(band, data, axis=0))
+    assert study.run("--stages", "hrf") == 65
+    assert "low-pass filtered" in capsys.readouterr().err
 
 
 def test_an_event_that_spans_the_run_is_no_task(study, capsys):
