@@ -19,6 +19,7 @@ from bidsapp.io.settings import Settings
 from bidsapp.stages import STAGES
 
 INTERRUPTED = 130
+_HIGHEST_CUTOFF = 5  # Hz; the Nyquist frequency of a TR of 0.1 s.
 _THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 
 
@@ -90,6 +91,9 @@ def _check(request: Request) -> None:
     if request.cluster and not execution.work_dir:
         raise UsageError("[cluster] needs a --work-dir that the workers share.")
     low, high = settings.cleaning.low_pass, settings.cleaning.high_pass
+    for flag, hertz in (("--low-pass", low), ("--high-pass", high)):
+        if hertz is not None and hertz > _HIGHEST_CUTOFF:
+            raise UsageError(f"{flag} is in Hz. For a period of {hertz:g} s, give {1 / hertz:.3g}.")
     if low is not None and high is not None and low <= high:
         raise UsageError(f"--low-pass {low:g} must lie above --high-pass {high:g}.")
     for path in (*settings.locations.mask, *settings.locations.mesh):

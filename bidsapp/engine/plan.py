@@ -15,6 +15,7 @@ from bidsapp.stages.declaration import Stage
 from bidsapp.stages.job import Job
 
 _NEVER_POOLED = ("sub", "task", "space", "cohort", "atlas")
+_OFTEN_POOLED = ("ses", "acq", "ce", "rec", "dir", "run")
 
 
 @dataclass
@@ -35,6 +36,13 @@ def plan(request: Request, catalogue: Catalogue) -> list[Unit]:
     selection = request.settings.selection
     if fixed := [key for key in selection.pool if key in _NEVER_POOLED]:
         raise UsageError(f"--pool: runs are never pooled across {listing(fixed)}.")
+    # Results of the participant level no longer have the entities that were pooled.
+    known = {*_OFTEN_POOLED, *(key for item in catalogue.inputs for key in item.entities)}
+    if request.level == "participant" and (unknown := set(selection.pool) - known):
+        raise UsageError(
+            f"--pool: no run has the entity {listing(sorted(unknown))}. Write it as in the file "
+            f"names: {listing(_OFTEN_POOLED)}."
+        )
     tasks = selection.task_label
     inputs = [item for item in catalogue.inputs if not tasks or item.entities.get("task") in tasks]
     if not inputs:

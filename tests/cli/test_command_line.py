@@ -143,3 +143,12 @@ def test_version(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
     assert capsys.readouterr().out.startswith("bidsapp 0.")
+
+
+@pytest.mark.parametrize(
+    ("flags", "hint"), [(("--pool", "sessions"), "ses, acq"), (("--high-pass", 128), "0.00781")]
+)
+def test_an_unknown_entity_or_a_filter_in_seconds_is_not_passed_over(study, capsys, flags, hint):
+    study.add_run("sub-01_ses-1_task-t")
+    assert study.run(*flags) == 64
+    assert hint in capsys.readouterr().err
