@@ -20,6 +20,7 @@ def checked_group(job: Job, selected: Sequence[str]) -> Job:
         job.inputs, lambda item: (item.entities.get("task"), item.entities.get("contrast"))
     )
     problems = [] if job.stage.across_tasks else [_repeated(job.inputs)]
+    problems += [_redefined(job)] if "contrast" in job.stage.uses else []
     if problem := next(filter(None, [*problems, *map(_other_settings, alike.values())]), None):
         return replace(job, inputs=(replace(job.inputs[0], problem=problem), *job.inputs[1:]))
     return job
@@ -31,6 +32,25 @@ def _repeated(inputs: Sequence[Input]) -> AppError | None:
             roots = listing(item.root for item in versions)
             return UsageError(f"{name} is in each of {roots}. Choose one with --derivatives.")
     return None
+
+
+def _redefined(job: Job) -> AppError | None:
+    """Here ``--contrast`` only selects maps, so another expression would be ignored."""
+    asked = _expressions(job.settings.model.contrast)
+    for item in job.inputs:
+        name, shared = item.entities["contrast"], item.metadata.get("SharedParameters", {})
+        made = _expressions(shared.get("contrast", [])).get(name)
+        if made and asked.get(name) not in (None, "", made):
+            return UsageError(
+                f"--contrast {name}={asked[name]}: its maps were made as {made}. Give the name "
+                "alone, or run the participant level with this contrast."
+            )
+    return None
+
+
+def _expressions(contrasts: Sequence[str]) -> dict[str, str]:
+    pairs = (text.partition("=") for text in contrasts)
+    return {to_label(name.strip()): "".join(terms.split()) for name, _, terms in pairs}
 
 
 def _other_settings(inputs: Sequence[Input]) -> AppError | None:
@@ -56,8 +76,7 @@ def _made_with(item: Input) -> dict[str, str]:
     for own in ("mesh", "mask", "atlas"):
         settings.pop(own, None)
     if item.kind is Kind.MAPS:
-        pairs = (text.partition("=") for text in settings.pop("contrast", []))
-        defined = {to_label(name.strip()): "".join(terms.split()) for name, _, terms in pairs}
+        defined = _expressions(settings.pop("contrast", []))
         settings["contrast"] = defined.get(item.entities["contrast"]) or None
         stage = item.metadata.get("Stage")
         settings |= {

@@ -197,3 +197,13 @@ def test_an_unknown_contrast_is_refused_and_leaves_the_results(study, maps, caps
     assert barycenter(study, "--contrast", "d=a - b") == 65
     assert "--contrast names none of the maps (a)" in capsys.readouterr().err
     assert volume(study, "desc-barycenter").max() > 4.5
+
+
+def test_a_contrast_cannot_be_redefined_for_the_group(study, maps, capsys):
+    for path in study.prep.rglob("*.nii.gz"):
+        made = {"SharedParameters": {"contrast": ["a=x - y"]}}
+        study.write(path.with_name(path.name.replace(".nii.gz", ".json")), made)
+    assert barycenter(study, "--contrast", "a=x-y", "typo") == 0
+    assert "no maps of typo" in capsys.readouterr().out
+    assert barycenter(study, "--contrast", "a=y-x") == 64
+    assert "its maps were made as x-y" in capsys.readouterr().err

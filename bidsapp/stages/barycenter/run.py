@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bidsapp.errors import BadData, Unsuited
+from bidsapp.io.journal import listing
 from bidsapp.io.maps import GroupMaps
+from bidsapp.io.names import to_label
 from bidsapp.io.outputs import Map, Note, Output, Table
 from bidsapp.io.participants import read_columns
 from bidsapp.methods.transport import Barycenter, compare_averages
@@ -16,6 +18,8 @@ from bidsapp.stages.job import Job
 
 
 def run(job: Job[Options]) -> Iterator[Output]:
+    if absent := [n for n in job.contrast_expressions() if to_label(n) not in job.map_contrasts()]:
+        yield Note(f"There are no maps of {listing(absent)}, which --contrast names.")
     weights = _subject_weights(job)
     weighed = job.of_subjects(weights.index)
     for contrast in job.map_contrasts():

@@ -77,7 +77,7 @@ def _unsuited(job: Job[Options]) -> str | None:
         return "maps of several subjects need a template space"
     studies = find_studies(job)
     # A skipped job's notes are not shown, and what was left out may be the cause.
-    left_out = "".join(f". {note.text.rstrip('.')}" for note in job.journal.notes[:1])
+    left_out = "".join(f". {n.text[:-1]}" for n in job.journal.notes if "mix-sources" in n.text)
     if job.options.terms:
         wanted = f"two tasks or datasets with maps of {FEWEST_SUBJECTS} subjects"
         return None if len(studies) > 1 else f"cognitive terms need {wanted}{left_out}"
