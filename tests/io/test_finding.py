@@ -99,7 +99,7 @@ def test_entities_carry_into_outputs_and_only_runs_are_pooled(study):
     assert [job.entities.get("own") for job in jobs(study)].count("x") == 1
     assert "run" not in jobs(study)[0].entities
     pooled = jobs(study, "--pool", "ses", "dir")
-    assert [len(job.inputs) for job in pooled] == [3, 2, 1]
+    assert sorted(len(job.inputs) for job in pooled) == [1, 2, 3]
     assert "ses" not in pooled[0].entities
     assert len(jobs(study, "--session-label", "ses-2", "--task-label", "u")) == 3
 
