@@ -77,7 +77,7 @@ def slice_panels(grid: Grid, salience: np.ndarray | None, template: bool) -> lis
         nearest = np.rint(voxels).astype(int).clip(-1, columns.shape) + 1
         shown, positions = padded[tuple(np.moveaxis(nearest, -1, 0))], apply_affine(affine, voxels)
         grey = template_grey(positions) if template else np.where(shown >= 0, PLAIN_GREY, 1.0)
-        panels.append(Panel(shown, grey, f"{'xyz'[axis]} = {positions[..., axis].mean():.0f}"))
+        panels.append(Panel(shown, grey, f"{'xyz'[axis]} = {round(positions[..., axis].mean())}"))
     return panels
 
 
