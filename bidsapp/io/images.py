@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from xml.etree import ElementTree
 from xml.parsers.expat import ExpatError
 
@@ -32,7 +32,7 @@ _DAMAGE: tuple[type[Exception], ...] = (
     ExpatError,
     ElementTree.ParseError,
     zlib.error,
-    isal_zlib.error,
+    cast(type[Exception], isal_zlib.error),  # Its stub declares an instance.
     ImageFileError,
     HeaderDataError,
 )
