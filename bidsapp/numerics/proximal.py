@@ -49,9 +49,8 @@ class Iterate:
     def beyond(self, previous: "Iterate", momentum: float) -> "Iterate":
         """The point that lies further along the step from ``previous``."""
         pairs = zip(vars(self).values(), vars(previous).values(), strict=True)
-        return Iterate(
-            *(now if now is None else now + momentum * (now - old) for now, old in pairs)
-        )
+        moved: list = [now if now is None else now + momentum * (now - old) for now, old in pairs]
+        return Iterate(*moved)
 
 
 class ProximalSolver:
