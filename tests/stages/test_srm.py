@@ -10,7 +10,7 @@ from bidsapp.cli.main import main
 from bidsapp.simulate import simulate_dataset
 from bidsapp.stages.srm.aligned import Aligned
 from tests.benchmarks.alignment_scenarios import shared_courses
-from tests.study import MNI, SHAPE
+from tests.study import MNI, SHAPE, confounds_table, noise
 
 SUBJECTS = ("01", "02", "03")
 COURSES = shared_courses(170, 3, np.random.default_rng(0))
@@ -296,3 +296,16 @@ def test_sherlock_matches_several_times_as_often_as_anatomy(real_data, study):
     assert study.run(level="group") == 0
     scores = table(study).mean(numeric_only=True)
     assert scores["new_subject_accuracy"] > 5 * scores["anatomy_accuracy"] > 5 * scores["chance"]
+
+
+def test_volumes_censored_in_everyone_do_not_make_noise_match(study, capsys):
+    for subject in range(6):
+        confounds = confounds_table(240, subject)
+        confounds.loc[np.arange(240) % 30 < 8, "framewise_displacement"] = 2
+        data = noise(240, subject)
+        study.add_run(f"sub-{subject}_task-film", data=data, events=None, confounds=confounds)
+    assert srm(study, "--confounds", "none", "--fd-threshold", 1, "--srm-components", 10) == 0
+    assert "skips the 64 volumes" in capsys.readouterr().out
+    scores = table(study).mean(numeric_only=True)
+    assert scores["matching_accuracy"] < 1.5 * scores["chance"]
+    assert len(table(study, "srm_response")) == 240

@@ -30,6 +30,7 @@ SHOWN_COMPONENTS = 3
 def report(results: Results) -> Iterator[Block]:
     for scores in results.find("scores", desc="srm"):
         window = scores.metadata["WindowVolumes"]
+        yield _summary(scores.table())
         yield from _scores(
             scores.table(),
             "Segment matching",
@@ -54,6 +55,17 @@ def report(results: Results) -> Iterator[Block]:
             f"Matching accuracy around each location. Chance is {chance:.2g}; this is no test."
         )
         yield Viewer(values, domain, caption, "accuracy", template=results.in_mni, cmap="inferno")
+
+
+def _summary(scores: pd.DataFrame) -> Text:
+    means = scores.mean(numeric_only=True)
+    anatomy = means["anatomy_accuracy"]
+    baseline = "" if np.isnan(anatomy) else f"{anatomy:.1%} by anatomy and "
+    return Text(
+        f"Held-out segments are matched {means['matching_accuracy']:.1%} of the time after "
+        f"alignment, against {baseline}{means['chance']:.1%} by chance. That is above chance "
+        f"(p ≤ 0.05) in {(scores['p_value'] <= 0.05).sum()} of {len(scores)} subjects."
+    )
 
 
 def _scores(scores: pd.DataFrame, title: str, caption: str) -> Iterator[Block]:

@@ -88,7 +88,11 @@ def _align_by_time(job: Job[Options]) -> Iterator[Output]:
     saved = _read_model(job)
     bolds = job.bolds(task_model=False)
     film = lock(job, bolds, Timeline.from_arrays(saved) if saved else None)
-    if reason := alignment.too_short(film.run_lengths, options.window):
+    # A saved response has every volume.
+    scored = film if saved else film.without_shared_gaps()
+    if gaps := sum(film.run_lengths) - sum(scored.run_lengths):
+        yield Note(f"Matching skips the {gaps} volumes that are censored in most subjects.")
+    if reason := alignment.too_short(scored.run_lengths, options.window):
         raise Unsuited(reason)
     if saved:
         model = alignment.SharedResponseModel.from_arrays(saved)
@@ -102,11 +106,11 @@ def _align_by_time(job: Job[Options]) -> Iterator[Output]:
         {"labelled": _labelled(aligned, trials)} if options.method == "semisupervised" else {}
     )
 
-    scoring: dict[str, Any] = {"run_lengths": film.run_lengths, "window": options.window}
+    scoring: dict[str, Any] = {"run_lengths": scored.run_lengths, "window": options.window}
     scoring["mapper"] = job.mapper("Matching segments")
     score = alignment.score_added if saved else alignment.score_alignment
-    scores = score(model, film.series, **scoring, **labelled)
-    anatomy = alignment.score_anatomy(film.on(common).series, **scoring) if common else np.nan
+    scores = score(model, scored.series, **scoring, **labelled)
+    anatomy = alignment.score_anatomy(scored.on(common).series, **scoring) if common else np.nan
     scores = scores.assign(anatomy_accuracy=anatomy)
     yield from _matching_scores(job, film, scores, saved)
 
@@ -124,7 +128,7 @@ def _align_by_time(job: Job[Options]) -> Iterator[Output]:
     if job.target:
         yield _group_scores(job, film)
     if options.searchlight:
-        yield _searchlight(job, film.on(common or job.bolds(task_model=False, common=True)))
+        yield _searchlight(job, scored.on(common or job.bolds(task_model=False, common=True)))
 
 
 def _align_by_condition(job: Job[Options]) -> Iterator[Output]:

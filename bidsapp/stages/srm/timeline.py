@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -27,11 +27,16 @@ class Series:
 
     domain: Domain
     runs: list[Run]
-    rows: list[slice]
+    rows: Sequence[slice | np.ndarray]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return sum(rows.stop - rows.start for rows in self.rows), self.domain.size
+        return sum(map(len, self.kept)), self.domain.size
+
+    @property
+    def kept(self) -> list[np.ndarray]:
+        """For each run, which of its rows are not censored."""
+        return [run.keep[rows] for run, rows in zip(self.runs, self.rows, strict=True)]
 
     def columns(self, selection: slice | np.ndarray) -> np.ndarray:
         pairs = zip(self.runs, self.rows, strict=True)
@@ -72,6 +77,21 @@ class Film:
     @property
     def run_lengths(self) -> list[int]:
         return list(self.timeline.lengths.values())
+
+    def without_shared_gaps(self) -> Self:
+        """Without the volumes that most subjects lack, whose zeros would mark a segment's place."""
+        kept = zip(*(own.kept for own in self.series), strict=True)
+        shown = [np.mean(run, axis=0) >= 0.5 for run in kept]
+        shown = [rows if rows.any() else ~rows for rows in shown]
+        if all(rows.all() for rows in shown):
+            return self
+        by_subject = {}
+        for subject, own in self.by_subject.items():
+            parts = zip(own.runs, own.rows, shown, strict=True)
+            rows = [np.arange(len(run.keep))[old][new] for run, old, new in parts]
+            by_subject[subject] = replace(own, rows=rows)
+        lengths = dict(zip(self.timeline.lengths, (int(rows.sum()) for rows in shown), strict=True))
+        return type(self)(replace(self.timeline, lengths=lengths), by_subject)
 
     def on(self, bolds: Mapping[str, Bold]) -> Self:
         """The same volumes, from the runs as they were read on another domain."""
