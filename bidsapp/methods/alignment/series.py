@@ -54,7 +54,8 @@ class Subject:
 
     def open(self) -> "OpenSubject":
         series = self.source[self.position]
-        if not isinstance(series, LazySeries):
+        # A DataFrame has both names of the protocol.
+        if not (isinstance(series, LazySeries) and callable(series.columns)):
             series = ArraySeries(np.asarray(series))
         if len(series.shape) != 2 or 0 in series.shape:
             raise ValueError(

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.linalg import polar
 
@@ -155,3 +156,10 @@ def test_too_many_components_are_lowered_aloud(halves):
 def test_bad_series_are_named(halves, second, message):
     with pytest.raises(ValueError, match=message):
         SharedResponseModel(2).fit([halves[0][0], *second])
+
+
+def test_data_frames_are_read_like_arrays(halves):
+    train, frames = halves[0], [pd.DataFrame(x) for x in halves[0]]
+    expected = SharedResponseModel(5).fit(train).transform(train)
+    found = SharedResponseModel(5).fit(frames).transform(frames)
+    np.testing.assert_allclose(found, expected, atol=1e-2)
