@@ -229,3 +229,11 @@ def test_voxels_simulated_from_a_layer_of_photographs_select_it(network, tmp_pat
     shares = (best == np.arange(len(layers))[:, None]).mean(axis=1)
     print(dict(zip(layers, shares.tolist(), strict=True)))
     assert shares.min() > 0.5
+
+
+def test_a_recording_without_content_stops_only_a_stage_that_was_asked_for(study, capsys):
+    study.add_run()
+    study.write(study.path("sub-01_task-t_stim.tsv.gz", raw=True), "")
+    assert study.run("--atlas", study.add_atlas()) == 0
+    assert "_stim.tsv.gz is empty or has not been fetched" in capsys.readouterr().out
+    assert study.run("--stages", "encoding") == 65

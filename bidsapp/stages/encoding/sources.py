@@ -44,6 +44,8 @@ def unsuited(job: Job[Options]) -> str | None:
         return "there are no stimulus files and no _stim.tsv.gz recordings"
     if "recordings" in chosen and not all(map(find_recordings, job.inputs)):
         return "not every run has a _stim.tsv.gz recording"
+    if "recordings" in chosen and (hollow := _recordings_without_content(job)):
+        return f"{hollow[0]} is empty or has not been fetched"
     if "columns" in chosen and not any(map(len, job.trials())):
         return "there are no events, stimulus files or recordings to take features from"
     if (job.options.synthesize or job.options.library) and chosen != {"stimuli"}:
@@ -64,6 +66,11 @@ def files(job: Job[Options]) -> list[Path]:
     if job.options.network and Path(job.options.network).is_dir():
         paths += sorted(Path(job.options.network).iterdir())
     return [path for path in paths if path.is_file()]
+
+
+def _recordings_without_content(job: Job[Options]) -> list[Path]:
+    paths = (found.path for source in job.inputs for found in find_recordings(source).values())
+    return [path for path in paths if not (path.exists() and path.stat().st_size)]
 
 
 def _stimuli(job: Job[Options]) -> list[Path]:
