@@ -1,9 +1,7 @@
 """From files to inputs: one version of each run, with its timing, events, confounds and mask."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from bidsapp.errors import AppError, BadData, MissingInput, UsageError
 from bidsapp.io.index import File, space_choice
@@ -12,6 +10,7 @@ from bidsapp.io.journal import listing
 from bidsapp.io.names import comparable
 from bidsapp.io.sidecars import Inheritance
 from bidsapp.io.tables import require_file
+from bidsapp.numerics.ranges import Interval
 
 _VERSION_ENTITIES = ("space", "cohort", "res", "den", "hemi", "desc", "echo", "part", "stat")
 _PREFERRED_SPACES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym")
@@ -133,10 +132,6 @@ def _with_companions(item: Input, file: File, inheritance: Inheritance) -> Input
     return _with_start_time(item, file)
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-
-
 def _repetition_time(item: Input) -> float:
     t_r = item.metadata.get("RepetitionTime")
     if t_r is None:
@@ -144,7 +139,7 @@ def _repetition_time(item: Input) -> float:
             f"No sidecar gives the RepetitionTime of {item.paths[0]}. Add it, in seconds, to the "
             "run's JSON file; an image's header is not trusted, and VolumeTiming is not supported."
         )
-    if not _is_number(t_r) or not 0 < t_r <= _LONGEST_TR:
+    if t_r not in Interval(0, _LONGEST_TR, strict=True):
         raise BadData(
             f"The sidecar of {item.paths[0]} gives RepetitionTime {t_r!r}. BIDS requires a number "
             "of seconds, not text or milliseconds."
@@ -155,7 +150,7 @@ def _repetition_time(item: Input) -> float:
 def _with_start_time(item: Input, file: File) -> Input:
     """When, within its TR, the first volume counts as acquired."""
     if (start := item.metadata.get("StartTime")) is not None:
-        if not _is_number(start):
+        if start not in Interval():
             raise BadData(f"The sidecar of {item.paths[0]} gives StartTime {start!r}, not seconds.")
         return replace(item, start_time=float(start))
     slices, corrected = item.metadata.get("SliceTiming"), item.metadata.get("SliceTimingCorrected")
@@ -164,9 +159,7 @@ def _with_start_time(item: Input, file: File) -> Input:
     ):
         return item
     assert item.t_r is not None
-    if not isinstance(slices, list) or not all(
-        _is_number(t) and 0 <= t <= item.t_r for t in slices
-    ):
+    if not isinstance(slices, list) or not all(t in Interval(0, item.t_r) for t in slices):
         raise BadData(f"The SliceTiming of {item.paths[0]} must be seconds between 0 and the TR.")
     start = round((min(slices) + max(slices)) / 2, 3)
     assumed = (

@@ -1,5 +1,7 @@
 """From test statistics to z and p, and the control of the false discovery rate."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
@@ -43,6 +45,11 @@ def z_to_p(z: ArrayLike, two_sided: bool = True) -> np.ndarray:
     """Two-sided p-values, or those of the upper tail."""
     values = np.asarray(z, float)
     return 2 * special.ndtr(-np.abs(values)) if two_sided else special.ndtr(-values)
+
+
+def permutation_p(as_extreme: Any, n_permutations: int) -> Any:
+    """The p-value that counts the observed labels as one of the permutations."""
+    return (as_extreme + 1) / (n_permutations + 1)
 
 
 def fdr_adjust(p: ArrayLike) -> np.ndarray:

@@ -5,6 +5,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.linalg import orth
 
+from bidsapp.numerics.significance import permutation_p
+
 # Rounding must not break ties, which are common with two small groups.
 TIE = 1 - 1e-9
 
@@ -56,11 +58,6 @@ def residualize(columns: np.ndarray, basis: np.ndarray) -> np.ndarray:
 def nuisance_basis(covariates: ArrayLike | None, n_subjects: int) -> np.ndarray:
     """An orthonormal basis of the intercept and the covariates."""
     return orth(covariate_columns(covariates, n_subjects))
-
-
-def permutation_p(exceedances: np.ndarray, n_permutations: int) -> np.ndarray:
-    """The p-value that counts the observed labels as one of the permutations."""
-    return (exceedances + 1) / (n_permutations + 1)
 
 
 def familywise_p(statistics: np.ndarray, maxima: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from bidsapp.methods.base import Estimator
 from bidsapp.methods.connectivity import design
 from bidsapp.numerics.fanout import Mapper, RandomState, chunks
 from bidsapp.numerics.ranges import Interval
-from bidsapp.numerics.significance import fdr_adjust
+from bidsapp.numerics.significance import fdr_adjust, permutation_p
 
 EDGES_PER_TASK = 2048
 PERMUTATIONS_PER_BATCH = 256
@@ -81,7 +81,7 @@ class EdgewiseTest(Estimator):
         f = explained / (1 - explained) * dof / tested.shape[1]
         self.statistic_name_ = "t" if tested.shape[1] == 1 else "F"
         self.statistics_ = np.sign(signed) * np.sqrt(f) if tested.shape[1] == 1 else f
-        self.pvalues_ = design.permutation_p(np.concatenate(exceedances), self.n_permutations)
+        self.pvalues_ = permutation_p(np.concatenate(exceedances), self.n_permutations)
         pooled_p = pooled / (len(ranked) * (min(len(orders), POOLED_PERMUTATIONS) + 1))
         self.fdr_pvalues_ = fdr_adjust(pooled_p[np.searchsorted(ranked, explained)])
         self.corrected_pvalues_ = design.familywise_p(explained, maxima)

@@ -18,6 +18,7 @@ from bidsapp.numerics import spd
 from bidsapp.numerics.fanout import Mapper, RandomState
 from bidsapp.numerics.ranges import Interval
 from bidsapp.numerics.ridge import fit_ridge
+from bidsapp.numerics.significance import permutation_p
 from bidsapp.numerics.splits import Fold, balanced_folds
 
 # Relative to the subjects' mean squared distance from their centre.
@@ -108,7 +109,7 @@ class ConnectomePrediction(Estimator):
             self.predictions_ = groups[predicted[:, 0]]
         self.score_, self.null_scores_ = float(scores[0]), scores[1:]
         reached = np.sum(self.null_scores_ >= self.score_ - 1e-12)
-        self.pvalue_ = float(design.permutation_p(reached, self.n_permutations))
+        self.pvalue_ = float(permutation_p(reached, self.n_permutations))
         return self
 
     def _grams(self, subjects: Subjects, folds: list[Fold], mapper: Mapper) -> Iterator[np.ndarray]:

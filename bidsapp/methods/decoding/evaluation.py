@@ -22,6 +22,7 @@ from bidsapp.methods.decoding.targets import Classes, Targets
 from bidsapp.numerics.domain import as_domain
 from bidsapp.numerics.fanout import Mapper, RandomState, spawn_seeds
 from bidsapp.numerics.ranges import Interval, check_range
+from bidsapp.numerics.significance import permutation_p
 from bidsapp.numerics.splits import Fold, TooFewSamples
 
 FEWEST_TRAINING_SAMPLES = 3
@@ -39,7 +40,7 @@ class PermutationTest(NamedTuple):
 
     @property
     def p_value(self) -> float:
-        return (1 + int(np.sum(self.shuffled >= self.score - 1e-9))) / (1 + len(self.shuffled))
+        return permutation_p(int(np.sum(self.shuffled >= self.score - 1e-9)), len(self.shuffled))
 
 
 @dataclass(frozen=True, eq=False)

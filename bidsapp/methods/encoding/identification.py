@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from bidsapp.methods.base import Estimator
 from bidsapp.numerics.fanout import RandomState
 from bidsapp.numerics.ranges import Interval
+from bidsapp.numerics.significance import permutation_p
 
 
 def identify(responses: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -55,7 +56,7 @@ def identification_p_value(
     if len(folds) > 1:
         # Folds train on each other, so their hits go together, which up to doubles the variance.
         null = null.mean() + np.sqrt(2) * (null - null.mean())
-    return float(1 + np.sum(null >= sum(counts[0] for counts in hits))) / (1 + n_permutations)
+    return permutation_p(int(np.sum(null >= sum(counts[0] for counts in hits))), n_permutations)
 
 
 class LibraryDecoder(Estimator):

@@ -12,7 +12,7 @@ from bidsapp.methods.inference.design import COLUMNS_PER_CHUNK, prepare_rows
 from bidsapp.methods.inference.evidence import Evidence
 from bidsapp.numerics.fanout import Mapper, RandomState, chunks
 from bidsapp.numerics.ranges import Interval
-from bidsapp.numerics.significance import t_to_z, z_to_p
+from bidsapp.numerics.significance import permutation_p, t_to_z, z_to_p
 
 
 class Relevance(IntEnum):
@@ -88,7 +88,9 @@ class MarginalTest(Estimator):
         # The margin lets a flip that changes nothing tie with the data, despite rounding.
         as_large = self.n_flips - np.searchsorted(maxima, np.abs(r) / damping - 1e-5)
         z = t_to_z(r * np.sqrt((n - 1) / (1 - r**2)), n - 1)
-        found = Evidence(np.sign(r), z_to_p(z), (1 + as_large) / (1 + self.n_flips)).expand(tested)
+        found = Evidence(np.sign(r), z_to_p(z), permutation_p(as_large, self.n_flips)).expand(
+            tested
+        )
         self.pvalues_, self.corrected_pvalues_, self.z_ = found.pvalues, found.corrected, found.z
         self.n_features_in_ = len(tested)
         return self

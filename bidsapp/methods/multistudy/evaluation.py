@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 from bidsapp.methods.multistudy.base import StudyDecoder, per_sample
 from bidsapp.numerics.fanout import Mapper, RandomState
+from bidsapp.numerics.significance import permutation_p
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +132,7 @@ def _scores(
                 "classes": len(classes),
                 "balanced_accuracy": shares @ hits,
                 "chance": 1 / len(classes),
-                "p_value": (1 + np.sum(null >= shares @ hits - 1e-12)) / (1 + n_permutations),
+                "p_value": permutation_p(np.sum(null >= shares @ hits - 1e-12), n_permutations),
                 "gain": gain,
                 "gain_standard_error": np.sqrt(len(n_maps) * deviations.var(ddof=1)),
             }

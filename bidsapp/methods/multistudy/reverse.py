@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array
 
 from bidsapp.methods.multistudy.base import class_means, per_sample, standardised
 from bidsapp.numerics.fanout import RandomState
-from bidsapp.numerics.significance import fdr_adjust, z_to_p
+from bidsapp.numerics.significance import fdr_adjust, permutation_p, z_to_p
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ def reverse_inference(
         with np.errstate(invalid="ignore"):
             accuracy, *null = np.mean(hits / tested, axis=0)
         # A shuffle that cannot be scored counts against the term.
-        p_value = (1 + np.sum(~(np.array(null) < accuracy - 1e-12))) / (1 + n_permutations)
+        p_value = permutation_p(np.sum(~(np.array(null) < accuracy - 1e-12)), n_permutations)
         rows.append(
             {
                 "studies": sum(term[own].any() for own in members),
