@@ -15,20 +15,15 @@ from tests.study import Study
 
 
 def pot_seconds(domain, maps, epsilon):
-    """100 iterations, extrapolated from runs of 1 and 11; the distances are not counted."""
+    """100 iterations; the distances are not counted."""
     import ot
 
     cost = cdist(domain.coordinates, domain.coordinates, "sqeuclidean")
     # A kernel of subnormal numbers would slow the peer for no fault of its method.
     np.minimum(cost, 300 * epsilon, out=cost)
     histograms = np.ascontiguousarray((maps / maps.sum(axis=1, keepdims=True)).T) + 1e-12
-
-    def run(n_iter):
-        return timed(lambda: ot.barycenter(histograms, cost, epsilon, numItermax=n_iter, stopThr=0))
-
     with warnings.catch_warnings(action="ignore"):
-        one, eleven = run(1)[0], run(11)[0]
-    return one + 9.9 * (eleven - one)
+        return timed(lambda: ot.barycenter(histograms, cost, epsilon, numItermax=100, stopThr=0))[0]
 
 
 def fit(domain, maps, repeats=1, **parameters):
@@ -61,12 +56,11 @@ def command_row(n_voxels, voxel_size):
 
 
 def main():
-    # First, since a child's peak memory starts from its parent's.
     command_row(8_735, 6)
     domain = ellipsoid(8_735, 6)
     maps = positive_maps(domain, 20)
     seconds, quality = fit(domain, maps, repeats=3)
-    peer = "POT, 100 dense iterations (extrapolated from 11)", pot_seconds(domain, maps, 6**2)
+    peer = "POT, 100 dense iterations", pot_seconds(domain, maps, 6**2)
     row("Barycenter, 20 maps of 8,735 voxels of 6 mm", seconds, *peer, quality)
     for name, domain, n_maps, parameters in [
         ("200 maps of 8,735 voxels of 6 mm", ellipsoid(8_735, 6), 200, {}),
