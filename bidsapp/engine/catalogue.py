@@ -1,16 +1,22 @@
 """All the inputs that a request selects."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from bidsapp.engine.records import folder_of, load_records
+from bidsapp.engine.records import Record, folder_of, load_records
 from bidsapp.engine.request import Request
-from bidsapp.errors import NothingSelected
+from bidsapp.errors import NothingSelected, UsageError
 from bidsapp.io.datasets import Dataset, find_datasets, subjects_in, why_nothing
 from bidsapp.io.index import File, check_labels, index, read_filters, select
 from bidsapp.io.inputs import Input, Kind
 from bidsapp.io.journal import listing
 from bidsapp.io.names import natural_key
 from bidsapp.io.pairing import pair
+from bidsapp.io.settings import Selection
+
+_RESULTS = (Kind.SERIES, Kind.MAPS)
 
 
 @dataclass(frozen=True)
@@ -20,16 +26,19 @@ class Catalogue:
     subjects: list[str]
     """Those selected, whether or not they have inputs."""
     datasets: list[Dataset]
+    results_only: set[str]
+    """Subjects with results in the output folder, whom the input does not have."""
 
 
 def find_inputs(request: Request) -> Catalogue:
     settings, selection = request.settings, request.settings.selection
     datasets = find_datasets(settings)
     filters = read_filters(selection.bids_filter_file)
-    results = [Dataset(settings.output_dir, {})] * (
+    results = [Dataset(settings.output_dir, {"GeneratedBy": [{"Name": "bidsapp"}]})] * (
         request.level == "group" and settings.output_dir.is_dir()
     )
-    known = subjects_in(settings.bids_dir).union(*(d.subjects for d in datasets + results))
+    present = subjects_in(settings.bids_dir).union(*(d.subjects for d in datasets))
+    known = present.union(*(d.subjects for d in results))
     named = selection.participant_label
     if unknown := [label for label in named if label not in known]:
         raise NothingSelected(
@@ -37,34 +46,63 @@ def find_inputs(request: Request) -> Catalogue:
             f"It has {listing(sorted(known, key=natural_key)) or 'none'}."
         )
 
-    files = [file for dataset in datasets for file in index(dataset, named, tuple(Kind), filters)]
-    for dataset in results:
-        own = _finished(index(dataset, named, (Kind.SERIES, Kind.MAPS), filters), dataset)
-        # One analysis never mixes the participant level's results with those of another tool.
-        replaced = {(file.kind, file.name.entities.get("task")) for file in own}
-        files = own + [f for f in files if (f.kind, f.name.entities.get("task")) not in replaced]
-    if (
-        not files
-        and filters
-        and any(index(dataset, named, tuple(Kind), {}) for dataset in datasets)
-    ):
-        raise NothingSelected(f"The filters in {selection.bids_filter_file} match no run.")
-    if not files:
+    files = [file for dataset in datasets for file in _data(dataset, named, tuple(Kind), filters)]
+    own = [file for dataset in results for file in _data(dataset, named, _RESULTS, {})]
+    if not (files or own):
+        if filters and any(index(dataset, named, tuple(Kind), {}) for dataset in datasets):
+            raise NothingSelected(f"The filters in {selection.bids_filter_file} match no run.")
         raise why_nothing(datasets, settings.bids_dir)
-    check_labels(files, selection)
-    return Catalogue(
-        pair(select(files, selection)), sorted(named or known, key=natural_key), datasets
-    )
+    check_labels(own + files, selection)
+    files = select(files, selection)
+    inputs = _selected_results(own, files, selection, filters) if own else []
+    # One analysis never mixes the participant level's results with those of another tool.
+    replaced = {(file.kind, file.name.entities.get("task")) for file in own}
+    inputs += pair([f for f in files if (f.kind, f.name.entities.get("task")) not in replaced])
+    if not inputs and filters:
+        raise NothingSelected(f"The filters in {selection.bids_filter_file} match no run.")
+    return Catalogue(inputs, sorted(named or known, key=natural_key), datasets, known - present)
 
 
-def _finished(files: list[File], dataset: Dataset) -> list[File]:
-    """Without the files of jobs that failed or were cut short since, and without by-products."""
-    doubtful = {
-        dataset.root / path
-        for subject in {file.name.entities["sub"] for file in files}
-        for record in load_records(folder_of(dataset.root, subject)).values()
-        if record.status != "done"
+def _data(
+    dataset: Dataset, subjects: Collection[str], kinds: Collection[Kind], filters: dict[str, Any]
+) -> list[File]:
+    """Of this app's own results, only the finished ones, and no by-products."""
+    files = index(dataset, subjects, kinds, filters)
+    if dataset.generator[0] != "bidsapp":
+        return files
+    doubtful = {path for path, record in _records(files).items() if record.status != "done"}
+    return [f for f in files if f.path not in doubtful and "desc" not in f.name.entities]
+
+
+def _records(files: list[File]) -> dict[Path, Record]:
+    """The record that lists each output of these files' subjects."""
+    return {
+        root / path: record
+        for root, subject in {(file.dataset.root, file.name.entities["sub"]) for file in files}
+        for record in load_records(folder_of(root, subject)).values()
         for paths in record.outputs
         for path in paths
     }
-    return [f for f in files if f.path not in doubtful and "desc" not in f.name.entities]
+
+
+def _selected_results(
+    results: list[File], runs: list[File], selection: Selection, filters: dict[str, Any]
+) -> list[Input]:
+    """A result's name lacks the entities that were pooled, so it also goes by its sources."""
+    if not (filters or selection.session_label):
+        return pair(select(results, selection))
+    named = selection.participant_label
+    filtered = index(results[0].dataset, named, _RESULTS, filters) if filters else results
+    matching = {file.path for file in select(filtered, selection)}
+    selected, partly = {file.path.name for file in runs}, set()
+    for path, record in _records(results).items():
+        found = [source.rpartition("/")[2] in selected for source in record.sources]
+        if path not in matching and any(found):
+            matching.add(path)
+            partly |= set() if all(found) else {path}
+    problem = UsageError(
+        "The participant level's results pool runs that --session-label or --bids-filter-file "
+        "leaves out here. Give both levels the same selection."
+    )
+    inputs = pair([file for file in results if file.path in matching])
+    return [replace(i, problem=problem) if i.paths[0] in partly else i for i in inputs]

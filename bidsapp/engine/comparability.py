@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bidsapp.engine.catalogue import Catalogue
 from bidsapp.errors import AppError, BadData, UsageError
 from bidsapp.io.inputs import Input, Kind, grouped
 from bidsapp.io.journal import listing
@@ -10,12 +11,18 @@ from bidsapp.io.names import to_label
 from bidsapp.stages.job import Job
 
 
-def checked_group(job: Job, selected: Sequence[str]) -> Job:
+def checked_group(job: Job, catalogue: Catalogue) -> Job:
     """The job, with the missing subjects named, and with a problem if its inputs do not mix."""
     present = set(job.subjects)
-    if missing := [f"sub-{subject}" for subject in selected if subject not in present]:
+    if missing := [f"sub-{subject}" for subject in catalogue.subjects if subject not in present]:
         reason = f"no finished {job.kind.value} for this analysis"
         job.journal.exclude(listing(missing, len(missing)), reason)
+    if gone := [f"sub-{subject}" for subject in job.subjects if subject in catalogue.results_only]:
+        job.journal.note(
+            f"The results of {listing(gone)} are used, though BIDS_DIR has no such subject. To "
+            "leave a subject out, delete their folder in OUTPUT_DIR or give --participant-label.",
+            warning=True,
+        )
     alike = grouped(
         job.inputs, lambda item: (item.entities.get("task"), item.entities.get("contrast"))
     )

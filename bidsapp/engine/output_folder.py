@@ -7,7 +7,7 @@ from bidsapp import __version__
 from bidsapp.engine.records import FORMAT_VERSION, LOG
 from bidsapp.engine.request import Request
 from bidsapp.errors import CannotWrite, InvalidDataset
-from bidsapp.io.datasets import DESCRIPTION, Dataset, describe, subjects_in
+from bidsapp.io.datasets import DESCRIPTION, Dataset, dataset_links, describe, subjects_in
 from bidsapp.io.inputs import Input
 from bidsapp.io.names import parse_name
 from bidsapp.io.writing import replace_text, to_json
@@ -48,14 +48,11 @@ def claim_output_folder(request: Request) -> None:
     settings = request.settings
     for folder in filter(None, [settings.output_dir, request.execution.work_dir]):
         folder.mkdir(parents=True, exist_ok=True)
-    links = {"input": settings.bids_dir.as_uri()}
-    if settings.selection.derivatives:
-        links["derivatives"] = settings.selection.derivatives[0].as_uri()
     ours = {
         "BIDSVersion": "1.10.0",
         "DatasetType": "derivative",
         "GeneratedBy": [{"Name": "bidsapp", "Version": __version__}],
-        "DatasetLinks": links,
+        "DatasetLinks": {name: root.as_uri() for name, root in dataset_links(settings).items()},
         "FormatVersion": FORMAT_VERSION,
     }
     names = [*ENGINE_WRITES, *(name for stage in STAGES for name in stage.writes)]

@@ -72,7 +72,7 @@ def _unit(subject: str | None, inputs: list[Input], request: Request, catalogue:
             entities = job.entities if subject is None else _pool_entities(pool[0], request)
             prefix = format_entities(entities)
             if subject is None:
-                job = checked_group(job, catalogue.subjects)
+                job = checked_group(job, catalogue)
             turn = (stage.runs_last, natural_key(prefix), order)
             named.append((turn, f"{prefix}_{stage.name}".lstrip("_"), job))
     unit.jobs = {name: job for _, name, job in sorted(named, key=lambda entry: entry[0])}

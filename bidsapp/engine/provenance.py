@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from bidsapp import __version__
 from bidsapp.engine.records import FORMAT_VERSION
 from bidsapp.io.atlas import atlas_files
+from bidsapp.io.datasets import dataset_links
 from bidsapp.io.inputs import Input, Kind
 from bidsapp.io.settings import Settings
 from bidsapp.io.sidecars import sidecar_of
@@ -56,15 +58,27 @@ def all_inputs(job: Job) -> list[Input]:
     return [*job.inputs, *(item for items in job.related_inputs.values() for item in items)]
 
 
-def source_uri(path: Path, item: Input, settings: Settings) -> str:
-    roots = {
-        "": settings.output_dir,
-        "input": settings.bids_dir,
-        "derivatives": item.root,
-        "raw": item.raw_root,
-    }
-    name, root = next((n, r) for n, r in roots.items() if r and path.is_relative_to(r))
+def source_roots(settings: Settings) -> dict[str, Path]:
+    return {"": settings.output_dir} | dataset_links(settings)
+
+
+def source_uri(path: Path, roots: dict[str, Path]) -> str:
+    name, root = next((n, r) for n, r in roots.items() if path.is_relative_to(r))
     return f"bids:{name}:{path.relative_to(root).as_posix()}"
+
+
+def is_gone(uri: str, roots: dict[str, Path]) -> bool:
+    """Whether the datasets no longer have this source. A link without content still counts."""
+    _, name, path = uri.split(":", 2)
+    return name in roots and not any(os.path.lexists(root / path) for root in roots.values())
+
+
+def events_key(job: Job) -> str:
+    """A digest of the events, on which it depends whether a participant stage suits its runs."""
+    if job.stage.level == "group" or "events" not in job.stage.uses:
+        return ""
+    files = [item.events and _fingerprint(item.events) for item in job.inputs]
+    return hashlib.sha256(json.dumps(files).encode()).hexdigest()
 
 
 def resume_key(job: Job) -> str:

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from bidsapp.engine.output_folder import ENGINE_WRITES
-from bidsapp.engine.provenance import all_inputs, provenance, source_uri
+from bidsapp.engine.provenance import all_inputs, provenance, source_roots, source_uri
 from bidsapp.engine.records import LOG, Record, load_records, save_record
-from bidsapp.io.inputs import Input
 from bidsapp.io.names import parse_name, to_label
 from bidsapp.io.outputs import Arrays, Map, Table
 from bidsapp.io.sidecars import sidecar_of
@@ -31,6 +30,7 @@ class Publisher:
         shutil.rmtree(self.staging, ignore_errors=True)
         self.staging.mkdir()
         self.provenance, self.entities = provenance(self.job), self.job.entities
+        self.roots = source_roots(self.job.settings)
         self.destination = self.folder
         if self.job.stage.level == "participant":
             session = f"ses-{self.entities['ses']}" if "ses" in self.entities else ""
@@ -62,15 +62,11 @@ class Publisher:
         inputs = all_inputs(self.job)
         for key in {"sub", "contrast"} & entities.keys():
             inputs = [item for item in inputs if item.entities.get(key) == entities[key]] or inputs
-        return [uri for item in inputs for uri in self._uris(item)]
-
-    def _uris(self, item: Input) -> list[str]:
-        return [source_uri(path, item, self.job.settings) for path in item.files]
+        return [source_uri(path, self.roots) for item in inputs for path in item.files]
 
     def publish(self, record: Record) -> Record:
         """Replace what this job supersedes. Killed at any step, a rerun still finds every file."""
-        settings = self.job.settings
-        sources = [source_uri(item.paths[0], item, settings) for item in self.job.inputs]
+        sources = [source_uri(item.paths[0], self.roots) for item in self.job.inputs]
         record = replace(record, outputs=self.outputs, sources=sources)
         earlier = [
             old for old in load_records(self.folder).values() if self._supersedes(record, old)

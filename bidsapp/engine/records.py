@@ -25,6 +25,8 @@ class Record:
     reason: str = ""
     key: str = ""
     """A digest of all that the outputs depend on; empty unless they are complete."""
+    events_key: str = ""
+    """A digest of the events alone, by which a job that is now skipped knows stale outputs."""
     outputs: list[list[str]] = field(default_factory=list)
     """The data files of each output, relative to the output folder."""
     sources: list[str] = field(default_factory=list)

@@ -19,7 +19,7 @@ from bidsapp.engine.plan import Unit, plan
 from bidsapp.engine.records import folder_of, load_records
 from bidsapp.engine.request import Request
 from bidsapp.engine.unit import Outcome, UnitRunner
-from bidsapp.errors import AppError, BadData, MissingInput, UsageError
+from bidsapp.errors import AppError, BadData, MissingInput, NothingSelected, UsageError
 from bidsapp.io.datasets import subjects_in
 from bidsapp.io.images import image_shape
 from bidsapp.io.inputs import Kind
@@ -76,6 +76,8 @@ def _finished_units(request: Request) -> list[Unit]:
     units = [Unit(subject) for subject in subjects if load_records(folder_of(output_dir, subject))]
     if not units:
         raise MissingInput(f"{output_dir} has no {request.level} results to report on.")
+    if lacking := [f"sub-{s}" for s in subjects if named and Unit(s) not in units]:
+        raise NothingSelected(f"{output_dir} has no results for {listing(lacking)}.")
     return units
 
 

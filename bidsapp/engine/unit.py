@@ -18,13 +18,14 @@ from threadpoolctl import threadpool_limits
 
 from bidsapp.engine.failures import explain
 from bidsapp.engine.plan import Unit
-from bidsapp.engine.provenance import all_inputs, resume_key
+from bidsapp.engine.provenance import all_inputs, events_key, is_gone, resume_key, source_roots
 from bidsapp.engine.publishing import Publisher
 from bidsapp.engine.records import LOG, Record, folder_of, load_records, save_record
 from bidsapp.engine.request import Request
 from bidsapp.errors import AppError, Excluded, MissingInput, Unsuited
 from bidsapp.io.names import format_entities
 from bidsapp.io.outputs import Note, Table
+from bidsapp.io.sidecars import sidecar_of
 from bidsapp.io.workspace import Workspace
 from bidsapp.numerics.fanout import Mapper
 from bidsapp.stages.declaration import Stage
@@ -73,6 +74,8 @@ class UnitRunner:
                     workspace.clear()
                 previous = job.inputs[0].paths
                 self._run_job(name, self._equipped(job, workspace))
+        if self.unit.subject is not None:
+            self._retire_orphans()
         if self.request.execution.stages:
             self._check_named_stages()
 
@@ -83,9 +86,12 @@ class UnitRunner:
         return replace(job, device=self.device, workspace=workspace, mapper=mapper)
 
     def _run_job(self, name: str, job: Job) -> None:
-        record = Record(name, job.stage.name, dict(job.entities), "done")
+        record = Record(
+            name, job.stage.name, dict(job.entities), "done", events_key=events_key(job)
+        )
         earlier = load_records(self.folder).get(name)
         try:
+            record = replace(record, events_key=events_key(job))
             if reason := unsuited(job):
                 return self._skip(replace(record, status="skipped", reason=reason))
             record = replace(record, key=resume_key(job))
@@ -110,7 +116,7 @@ class UnitRunner:
         return (
             record.key == key
             and not self.request.execution.overwrite
-            and all(map(Path.exists, files))
+            and all(path.exists() and sidecar_of(path).exists() for path in files)
         )
 
     def _compute(self, job: Job, record: Record) -> Record:
@@ -143,11 +149,31 @@ class UnitRunner:
     def _skip(self, record: Record, listed: bool = True) -> None:
         self.say(INFO, f"{self._title(record)}: skipped: {record.reason}")
         # Results that were made with other options, such as --target, are not lost by a skip.
-        others = load_records(self.folder).values()
-        if not any(old.outputs and record.name in (old.name, old.stage) for old in others):
+        others = load_records(self.folder)
+        if not any(old.outputs and record.name in (old.name, old.stage) for old in others.values()):
             save_record(record, self.folder)
+        elif (old := others.get(record.name)) and old.events_key not in ("", record.events_key):
+            self._retire(old, f"the events have changed, and {record.reason.rstrip('.')}")
         if listed:
             self.outcome.records.append(record)
+
+    def _retire_orphans(self) -> None:
+        """No job replaces the results of a session or run that was renamed or removed."""
+        roots = source_roots(self.request.settings)
+        # Another task may come from another dataset.
+        planned = {(job.stage.name, job.entities.get("task")) for job in self.unit.jobs.values()}
+        for name, old in load_records(self.folder).items():
+            if name in self.unit.jobs or (old.stage, old.entities.get("task")) not in planned:
+                continue
+            if gone := next((uri for uri in old.sources if is_gone(uri, roots)), None):
+                self._retire(old, f"{gone.rpartition('/')[2]} is no longer in the input")
+
+    def _retire(self, old: Record, why: str) -> None:
+        """The files stay, and count again once their inputs are back."""
+        if old.status == "done":
+            reason = f"The earlier results are out of date and are left out of groups: {why}."
+            save_record(replace(old, status="skipped", reason=reason), self.folder)
+            self.say(WARNING, f"{self._title(old)}: {reason}")
 
     def _check_named_stages(self) -> None:
         for stage in self.request.stages:

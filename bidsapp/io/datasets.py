@@ -66,6 +66,14 @@ def find_datasets(settings: Settings) -> list[Dataset]:
     return found if given else [own, *(d for d in found if d.generator[0] != "bidsapp")]
 
 
+def dataset_links(settings: Settings) -> dict[str, Path]:
+    """The input datasets, by the names that BIDS URIs give them."""
+    given = enumerate(settings.selection.derivatives, 1)
+    links = {"input": settings.bids_dir}
+    links |= {f"derivatives{number if number > 1 else ''}": root for number, root in given}
+    return links | ({"raw": raw} if (raw := _raw_behind(settings.bids_dir)) else {})
+
+
 def _raw_behind(root: Path) -> Path | None:
     """The raw dataset of a derivative, in the places where BIDS puts it."""
     above = [folder.parent for folder in root.parents[:2] if folder.name == "derivatives"]

@@ -1,9 +1,15 @@
 import json
 import re
+import shutil
+from itertools import product
+from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 import pytest
 
+from bidsapp.cli.main import main
 from bidsapp.engine import provenance
+from bidsapp.engine.catalogue import find_inputs
 from tests.study import EVENTS, MNI, confounds_table, noise
 
 
@@ -109,3 +115,88 @@ def test_results_of_a_later_format_are_left_alone(trio):
     before = trio.results()
     assert trio.run(*trio.flags, "--overwrite") == 73
     assert trio.results() == before
+
+
+def test_a_lost_sidecar_is_written_again(trio):
+    trio.run(*trio.flags)
+    before = trio.results()
+    next(trio.out.glob("sub-02/func/*_timeseries.json")).unlink()
+    assert trio.run(*trio.flags) == 0
+    assert trio.results() == before
+
+
+def results_for_the_group(study):
+    inputs = find_inputs(study.request(level="group")).inputs
+    return {item.name.split("_space")[0] for item in inputs if item.root == study.out}
+
+
+def test_results_of_a_removed_session_do_not_reach_the_group(study, capsys):
+    flags = ["--stages", "connectome", "--atlas", study.add_atlas()]
+    both = {"sub-01_ses-1_task-t", "sub-01_ses-2_task-t"}
+    for name in both:
+        study.add_run(name)
+    study.run(*flags)
+    study.run(*flags, "--session-label", 1)
+    assert results_for_the_group(study) == both
+    shutil.rmtree(study.prep / "sub-01" / "ses-2")
+    assert study.run(*flags) == 0
+    assert "no longer in the input" in capsys.readouterr().err
+    assert results_for_the_group(study) == {"sub-01_ses-1_task-t"}
+    study.add_run("sub-01_ses-2_task-t")
+    study.run(*flags)
+    assert results_for_the_group(study) == both
+
+
+def test_maps_whose_events_were_removed_do_not_reach_the_group(study):
+    study.add_run()
+    study.run("--stages", "hrf")
+    study.path("sub-01_task-t_events.tsv", raw=True).unlink()
+    study.run("--stages", "hrf")
+    assert results_for_the_group(study) == set()
+    study.add_run()
+    study.run("--stages", "hrf")
+    assert results_for_the_group(study) == {"sub-01_task-t"}
+
+
+def test_the_group_names_a_subject_who_has_left_the_input(trio, capsys):
+    trio.run(*trio.flags)
+    for root in (trio.root, trio.prep):
+        shutil.rmtree(root / "sub-03")
+    assert trio.run("--stages", "covariance", level="group") == 0
+    assert "results of sub-03 are used" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("entity", ["run", "ses"])
+def test_one_selection_serves_both_levels_though_its_entity_is_pooled(study, entity, capsys):
+    def selecting(*values):
+        if entity == "ses":
+            return ["--session-label", *values]
+        query = {"bold": {"run": values, "desc": "preproc"}}
+        return ["--bids-filter-file", study.write(study.folder / "filter.json", query)]
+
+    name = "sub-0{}_task-t_run-{}" if entity == "run" else "sub-0{}_ses-{}_task-t"
+    for subject, number in product((1, 2, 3), repeat=2):
+        study.add_run(name.format(subject, number))
+    flags = ["--stages", "connectome", "--atlas", study.add_atlas(), "--pool", "ses"]
+    assert study.run(*flags, *selecting(1, 2)) == 0
+    assert study.run("--stages", "covariance", *selecting(1, 2), level="group") == 0
+    assert len(list(study.out.glob("group/*desc-posce_relmat.tsv"))) == 3
+    assert study.run("--stages", "covariance", *selecting(1), level="group") == 64
+    assert "same selection" in capsys.readouterr().err
+
+
+def test_every_source_can_be_found_through_the_dataset_links(study):
+    study.add_run()
+    study.root = study.prep
+    assert study.run("--stages", "connectome", "--atlas", study.add_atlas()) == 0
+    links = json.loads((study.out / "dataset_description.json").read_text())["DatasetLinks"]
+    sidecar = json.loads(next(study.out.rglob("*_timeseries.json")).read_text())
+    sources = [uri.split(":")[1:] for uri in sidecar["Sources"]]
+    assert {name for name, _ in sources} == {"input", "raw"}
+    assert all(Path(unquote(urlparse(links[name]).path), path).is_file() for name, path in sources)
+
+
+def test_reports_only_refuses_a_subject_without_results(trio, capsys):
+    trio.run(*trio.flags)
+    assert main(trio.arguments("--reports-only", "--participant-label", "01", "77")) == 18
+    assert "sub-77" in capsys.readouterr().err
