@@ -1,5 +1,8 @@
 """Errors that a user can mend, each with its exit code from the BIDS execution specification."""
 
+import os
+from pathlib import Path
+
 
 class AppError(Exception):
     """Shown as one message, with no traceback."""
@@ -29,6 +32,18 @@ class BadData(AppError):
 
 class MissingInput(AppError):
     exit_code = 66
+
+
+class Unreadable(MissingInput):
+    @classmethod
+    def at(cls, path: object) -> "Unreadable":
+        return cls(f"No permission to read {path}. In a container, check the user and the mounts.")
+
+
+def unreadable(path: Path) -> bool:
+    """Whether this user is kept from reading a file or folder that is there."""
+    there = os.access(path, os.F_OK, effective_ids=True)
+    return there and not os.access(path, os.R_OK, effective_ids=True)
 
 
 class CannotWrite(AppError):

@@ -60,12 +60,19 @@ def convert(option: Option, given: Any, name: str, folder: Path) -> Any:
     return _convert_one(option, given, name, folder)
 
 
+def full_path(path: Path) -> Path:
+    """Absolute and without ``..``. Links after the last ``..`` keep their own names."""
+    parts = path.absolute().parts
+    end = max((place + 1 for place, part in enumerate(parts) if part == ".."), default=1)
+    return Path(*parts[:end]).resolve().joinpath(*parts[end:])
+
+
 def _convert_one(option: Option, given: Any, name: str, folder: Path) -> Any:
     wrong = UsageError(f"{name} must be {_KIND_WORDS.get(option.kind, 'text')}; got {given!r}.")
     if isinstance(given, bool) != (option.kind is bool) or not isinstance(given, str | int | float):
         raise wrong
     if option.kind is Path:
-        return (folder / Path(str(given).strip()).expanduser()).absolute()
+        return full_path(folder / Path(str(given).strip()).expanduser())
     try:
         value: Any = given if option.kind is bool else option.kind(str(given).strip())
     except ValueError:
@@ -82,5 +89,5 @@ def _convert_one(option: Option, given: Any, name: str, folder: Path) -> Any:
         except ValueError as error:
             raise UsageError(str(error)) from None
     if option.metavar == "NAME_OR_PATH" and (folder / value).exists():
-        return str((folder / value).absolute())
+        return str(full_path(folder / value))
     return value

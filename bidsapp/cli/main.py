@@ -9,7 +9,7 @@ from logging import ERROR
 from pathlib import Path
 from typing import Any
 
-from bidsapp.cli.groups import OPTIONS, SHARED_GROUPS, STAGE_GROUPS, convert
+from bidsapp.cli.groups import OPTIONS, SHARED_GROUPS, STAGE_GROUPS, convert, full_path
 from bidsapp.cli.parser import LEVELS, parse_arguments
 from bidsapp.engine.console import Console
 from bidsapp.engine.failures import explain
@@ -69,7 +69,7 @@ def build_request(given: dict[str, Any]) -> Request:
     selection, locations, cleaning, events, model, execution = (
         g.build(values) for g in SHARED_GROUPS
     )
-    folders = (Path(os.path.abspath(given[name])) for name in ("bids_dir", "output_dir"))  # noqa: PTH100
+    folders = (full_path(Path(given[name])) for name in ("bids_dir", "output_dir"))
     settings = Settings(next(folders), next(folders), selection, locations, cleaning, events, model)
     options = {group.stage: group.build(values) for group in STAGE_GROUPS}
     request = Request(level, settings, execution, options, cluster)

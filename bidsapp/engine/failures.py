@@ -2,8 +2,9 @@
 
 import errno
 import traceback
+from pathlib import Path
 
-from bidsapp.errors import AppError, BadData, CannotWrite, MissingInput
+from bidsapp.errors import AppError, BadData, CannotWrite, MissingInput, Unreadable, unreadable
 
 _WRITING = {
     errno.ENOSPC,
@@ -31,6 +32,9 @@ def _as_app_error(error: Exception) -> AppError:
     if isinstance(error, OSError) and error.errno in _WRITING:
         return CannotWrite(f"Cannot write {error.filename or 'the results'}: {error.strerror}.")
     if isinstance(error, PermissionError):
+        path = Path(str(error.filename))
+        if closed := next(filter(unreadable, [path, path.parent]), None):
+            return Unreadable.at(closed)
         return CannotWrite(
             f"No permission for {error.filename}. In a container, check the user and the mounts."
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bidsapp.errors import AppError, BadData, InvalidDataset, MissingInput
+from bidsapp.errors import AppError, BadData, InvalidDataset, MissingInput, Unreadable, unreadable
 from bidsapp.io.settings import Settings
 from bidsapp.io.sidecars import read_json
 
@@ -83,6 +83,9 @@ def _raw_behind(root: Path) -> Path | None:
 
 def why_nothing(datasets: list[Dataset], bids_dir: Path) -> AppError:
     """The cause of there being no preprocessed data."""
+    below = bids_dir / "derivatives"
+    if closed := next(filter(unreadable, [below, *sorted(below.glob("*/"))]), None):
+        return Unreadable.at(closed)
     for dataset in datasets:
         name, version = dataset.generator
         old_names = any(dataset.root.glob("sub-*/**/*_bold_space-*_preproc.nii*"))

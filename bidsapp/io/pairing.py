@@ -54,6 +54,9 @@ def _pair_one(candidates: list[File], inheritance: Inheritance) -> Input:
         entities.setdefault("contrast", "effect")
     spaces = sorted({space_choice(file.name) for file in candidates})
     choice = f"Using {space_choice(first.name)} of {listing(spaces)}; see --space-label."
+    notes = [choice] * (len(spaces) > 1)
+    if len(chosen) == 1 and (side := first.name.entities.get("hemi")):
+        notes.append(f"Only the hemisphere {side} was found, so the results leave out the other.")
     item = Input(
         first.kind,
         tuple(file.path for file in chosen),
@@ -61,7 +64,7 @@ def _pair_one(candidates: list[File], inheritance: Inheritance) -> Input:
         first.dataset.root,
         first.dataset.raw_root,
         denoised=first.name.entities.get("desc") == "denoised",
-        notes=(choice,) if len(spaces) > 1 else (),
+        notes=tuple(notes),
     )
     try:
         item = _with_companions(item, first, inheritance)

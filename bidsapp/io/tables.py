@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bidsapp.errors import BadData, MissingInput
+from bidsapp.errors import BadData, MissingInput, Unreadable
 from bidsapp.io.journal import listing
 
 MISSING = ("n/a", "")
@@ -34,6 +34,8 @@ def read_text(path: Path) -> str:
         raise BadData(f"{path} is larger than the limit of 1 GB for a text file.")
     try:
         return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+    except PermissionError:
+        raise Unreadable.at(path) from None
     except UnicodeDecodeError:
         raise BadData(f"{path} is not UTF-8 text, as BIDS requires. Save it as UTF-8.") from None
 

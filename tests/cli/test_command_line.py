@@ -1,11 +1,15 @@
+import errno
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from bidsapp.cli.groups import GROUPS, OPTIONS
 from bidsapp.cli.main import main
+from bidsapp.engine.failures import explain
 from bidsapp.errors import UsageError
 from tests.study import confounds_table
 
@@ -152,3 +156,29 @@ def test_an_unknown_entity_or_a_filter_in_seconds_is_not_passed_over(study, caps
     study.add_run("sub-01_ses-1_task-t")
     assert study.run(*flags) == 64
     assert hint in capsys.readouterr().err
+
+
+def test_paths_lose_their_dots_and_links_keep_their_names(study, monkeypatch):
+    link = study.folder / "space-X_mask.nii.gz"
+    link.symlink_to(study.add_atlas())
+    monkeypatch.chdir(study.root)
+    settings = study.request("--mask", f"../{link.name}", "--derivatives", "../other").settings
+    assert settings.locations.mask == (link,)
+    assert settings.selection.derivatives == (study.folder / "other",)
+
+
+def test_input_without_permission_is_told_from_output_without_it(study, monkeypatch, capsys):
+    # The superuser may read any file, so the refusal is staged.
+    access = os.access
+    monkeypatch.setattr(
+        os,
+        "access",
+        lambda path, mode, **more: (
+            (Path(path), mode) != (study.prep, os.R_OK) and access(path, mode, **more)
+        ),
+    )
+    for path, code in [(study.prep / "file", 66), (study.out / "file", 73)]:
+        error = PermissionError(errno.EACCES, "Permission denied", str(path))
+        assert explain(error, debug=False).exit_code == code
+    assert study.run() == 66
+    assert f"No permission to read {study.prep}" in capsys.readouterr().err

@@ -110,3 +110,9 @@ def test_grayordinates_keep_the_order_of_their_file(study, monkeypatch):
     series = study.job("--atlas", path).region_series()
     assert series.regions["name"].tolist() == ["deep", "cortex"]
     np.testing.assert_allclose(series.runs[0][:, 0], data[:, [0, 1, 7]].mean(axis=1), atol=1e-6)
+
+
+def test_a_lone_hemisphere_is_pointed_out(study, hemispheres):
+    assert study.inputs()[0].notes == ()
+    next(study.prep.rglob("*hemi-R*")).unlink()
+    assert "Only the hemisphere L" in study.inputs()[0].notes[0]
