@@ -86,9 +86,7 @@ class UnitRunner:
         return replace(job, device=self.device, workspace=workspace, mapper=mapper)
 
     def _run_job(self, name: str, job: Job) -> None:
-        record = Record(
-            name, job.stage.name, dict(job.entities), "done", events_key=events_key(job)
-        )
+        record = Record(name, job.stage.name, dict(job.entities), "done")
         earlier = load_records(self.folder).get(name)
         try:
             record = replace(record, events_key=events_key(job))
