@@ -25,14 +25,15 @@ def standardise(X: np.ndarray, scale: bool = True) -> tuple[np.ndarray, np.ndarr
         means[part] = block.mean(axis=0)
         block -= means[part]
         spreads[part] = np.sqrt(np.einsum("ij,ij->j", block, block) / len(X))
+        # Scaled before the cast, data in any units fit in single precision.
+        block /= np.where(spreads[part] > 0, spreads[part], 1)
         columns[part] = block.T
     varies = spreads > 1e-7 * abs(means)
     if not varies.any():
         raise ValueError("Every feature is constant over the samples.")
-    if not scale:
-        spreads[:] = np.sqrt(np.mean(spreads[varies] ** 2))
-    factors = np.divide(1, spreads, out=np.zeros(len(means)), where=varies)
-    columns *= factors.astype(np.float32)[:, None]
+    unit = spreads if scale else np.sqrt(np.mean(spreads[varies] ** 2))
+    factors = np.divide(1, unit, out=np.zeros(len(means)), where=varies)
+    columns *= (factors * spreads).astype(np.float32)[:, None]
     return columns, means, factors
 
 

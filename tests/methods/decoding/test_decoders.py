@@ -40,6 +40,13 @@ def test_classifiers_learn_named_classes_in_any_units(name, three):
     np.testing.assert_array_equal(model.predict(X), model.classes_[by_hand])
 
 
+@pytest.mark.parametrize("scale", [True, False])
+@pytest.mark.parametrize("unit", [1e-50, 1e50])
+def test_units_beyond_single_precision_standardise_alike(three, unit, scale):
+    X = three.X.astype(float)
+    np.testing.assert_allclose(standardise(unit * X, scale)[0], standardise(X, scale)[0], atol=1e-5)
+
+
 @pytest.mark.parametrize("name", planted.REGRESSORS)
 def test_regressors_predict_in_the_units_of_the_target(name, value):
     X, y = 50 * value.X + 1000, 7 * value.y + 100
