@@ -11,6 +11,7 @@ from bidsapp.numerics.proximal import Penalty, ProximalSolver
 ROUGH_TOL, ROUGH_ITERATIONS = 0.05, 100
 NEGLIGIBLE_GAIN = 0.005
 PATIENCE = 2
+GOOD_SCORE = 0.5
 
 
 def largest_slope(problem: Problem, columns: np.ndarray) -> float:
@@ -75,7 +76,9 @@ class SparsePath:
             self.follow(alphas[index : index + 1])
             decisions[index:] = samples @ self.weights.T
             score = self.targets.explained(decisions[index], test)
-            stalled = stalled + 1 if score < best + NEGLIGIBLE_GAIN else 0
+            # A plateau at a poor score may end, once weights that cancel noise come in.
+            margin = NEGLIGIBLE_GAIN if best > GOOD_SCORE else -NEGLIGIBLE_GAIN
+            stalled = stalled + 1 if score < best + margin else 0
             if self.weights.any():
                 best = max(best, score)
             if stalled == PATIENCE:
