@@ -14,7 +14,14 @@ from bidsapp.io.inputs import Input
 from bidsapp.io.journal import listing
 from bidsapp.io.names import to_label
 from bidsapp.io.settings import EventRules
-from bidsapp.io.tables import find_column, is_number, numbers, read_table, require_column
+from bidsapp.io.tables import (
+    find_column,
+    is_number,
+    mostly_numbers,
+    numbers,
+    read_table,
+    require_column,
+)
 
 ONLY_CONDITION = "event"
 # A run that was stopped early leaves events past its end, but not this many lengths past it.
@@ -73,9 +80,8 @@ class Events:
         cells = self.trials[require_column(self.trials, name, self.path, remedy)]
         if pd.api.types.is_numeric_dtype(cells) or cells.name == "trial_type":
             return cells
-        given = cells.dropna()
-        if sum(map(is_number, given)) * 2 > len(given):
-            stray = next(cell for cell in given if not _is_plain_number(cell))
+        if mostly_numbers(cells):
+            stray = next(cell for cell in cells.dropna() if not _is_plain_number(cell))
             raise BadData(
                 f"{self.path}, column {cells.name!r}: {stray!r} is not a number, as most cells "
                 "are. Write numbers with a decimal point, and n/a where there is none."

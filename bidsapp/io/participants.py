@@ -7,7 +7,7 @@ import pandas as pd
 
 from bidsapp.errors import BadData, MissingInput
 from bidsapp.io.journal import Journal, listing
-from bidsapp.io.tables import groups, is_number, numbers, read_table, require_column
+from bidsapp.io.tables import groups, mostly_numbers, numbers, read_table, require_column
 
 # BIDS has only n/a, so these are text; but as a group of their own they would be a silent fault.
 _MEANT_AS_MISSING = {"n/a", "nan", "#n/a", "null", "-", "?"}
@@ -59,7 +59,7 @@ def read_columns(
 def _typed(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
     """Numbers if most cells are, so that a stray word is refused and not made a class."""
     cells = table[column].dropna()
-    if sum(map(is_number, cells)) * 2 > len(cells):
+    if mostly_numbers(cells):
         return pd.Series(numbers(table, column, path), table.index)
     for line, cell in cells.items():
         if cell.lower() in _MEANT_AS_MISSING:

@@ -127,6 +127,11 @@ def numbers(table: pd.DataFrame, column: str, path: Path) -> np.ndarray:
     return np.array(cells.tolist(), dtype=float)
 
 
+def mostly_numbers(cells: pd.Series) -> bool:
+    """Whether a column was meant as numbers, so that a word in it is a slip and no class."""
+    return sum(map(is_number, cells.dropna())) * 2 > cells.count()
+
+
 def groups(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
     """A column that names groups, none of which may be spelled in two ways."""
     spellings: dict[str, str] = {}
