@@ -27,7 +27,9 @@ ARG EXTRAS=cluster
 # Behind a proxy with its own certificates, pass them with --secret id=ca,src=FILE.
 RUN --mount=type=secret,id=ca,target=/etc/ssl/certs/ca-certificates.crt \
     PIP_CERT=/etc/ssl/certs/ca-certificates.crt \
-    pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]"
+    pip install --no-cache-dir --no-compile --constraint constraints.txt ".[${EXTRAS}]"
+# Layers round the dates of files, which would put pip's own bytecode out of date.
+RUN python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash /opt/bidsapp/lib
 COPY containers containers
 RUN python -I containers/compile_kernels.py \
     && python -I -m bidsapp.cli.boutiques > /opt/bidsapp/boutiques.json \

@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Build the image from the last commit, run the demo in it, and wrap it as a SIF.
-# Uses Docker where its engine answers; otherwise buildah and mmdebstrap, as root.
+# Uses Docker where its engine answers; otherwise buildah, mmdebstrap and iproute2, as root.
 #   EXTRAS=cluster,cuda   builds the CUDA variant
 #   WORK=DIR              is where the results go, by default build/containers
+#   TMPDIR=DIR            holds the layers meanwhile
 set -euo pipefail
 cd "$(dirname "$0")/.."
 mkdir -p "${WORK:=build/containers}"
 work=$(cd "$WORK" && pwd)
-scratch=$(mktemp -d -p "$work")
+scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 # Someone who is neither root nor the image's own user.
 stranger=4242:4242
@@ -35,19 +36,18 @@ if docker info >/dev/null 2>&1; then
     trap 'inside rw find /bids /out -mindepth 1 -delete; rm -rf "$scratch"' EXIT
 else
     buildah=(buildah --root "$scratch/storage" --runroot "$scratch/state" --storage-driver vfs)
-    [ -f "$work/base.tar" ] || {
-        mmdebstrap --variant=minbase --dpkgopt='path-exclude=/usr/share/doc/*' bookworm "$scratch/base.tar"
-        mv "$scratch/base.tar" "$work"
-    }
+    mmdebstrap --variant=minbase --skip=output/dev --dpkgopt='path-exclude=/usr/share/doc/*' \
+        bookworm "$scratch/base.tar"
     container=$("${buildah[@]}" from scratch)
-    "${buildah[@]}" add --quiet "$container" "$work/base.tar" /
+    "${buildah[@]}" add --quiet "$container" "$scratch/base.tar" /
     "${buildah[@]}" commit --quiet --rm "$container" base
     "${buildah[@]}" build --isolation chroot --pull-never --build-arg BASE_IMAGE=localhost/base \
         "${options[@]}" "$scratch/source"
     "${buildah[@]}" push --quiet "$image" "docker-archive:$work/bidsapp.tar:$image"
     container=$("${buildah[@]}" from --pull-never "$image")
     inside() {
-        "${buildah[@]}" run --isolation chroot --user "$stranger" \
+        unshare --net sh -c 'ip link set lo up && exec "$@"' offline \
+            "${buildah[@]}" run --isolation chroot --user "$stranger" \
             --volume "$scratch/bids:/bids:$1" --volume "$scratch/out:/out" "$container" -- "${@:2}"
     }
 fi
@@ -60,6 +60,11 @@ done
 ls "$scratch/out/sub-01.html" "$scratch/out/group.html"
 if find "$scratch/out" -name '*.nbc' | grep .; then
     echo "The demo had to compile these kernels; see containers/compile_kernels.py." >&2
+    exit 1
+fi
+inside ro python -v -c 'import bidsapp.engine.run, nilearn.plotting' 2>"$scratch/imports"
+if grep --max-count 5 'could not create' "$scratch/imports"; then
+    echo "The image lacks current bytecode, so each start would compile it." >&2
     exit 1
 fi
 
