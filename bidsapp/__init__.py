@@ -1,3 +1,3 @@
 """A BIDS App for statistical learning on fMRI."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -28,6 +28,10 @@ class Catalogue:
     datasets: list[Dataset]
     results_only: set[str]
     """Subjects with results in the output folder, whom the input does not have."""
+    records: dict[Path, Record]
+    """For each of the participant level's results, the record that lists it."""
+    run_names: dict[tuple[str, str | None], set[str]]
+    """The names of the input's runs and series, by subject and task."""
 
 
 def find_inputs(request: Request) -> Catalogue:
@@ -47,31 +51,40 @@ def find_inputs(request: Request) -> Catalogue:
         )
 
     files = [file for dataset in datasets for file in _data(dataset, named, tuple(Kind), filters)]
-    own = [file for dataset in results for file in _data(dataset, named, _RESULTS, {})]
+    own = [file for dataset in results for file in index(dataset, named, _RESULTS, {})]
+    records = _records(own)
+    own = _finished(own, records)
     if not (files or own):
         if filters and any(index(dataset, named, tuple(Kind), {}) for dataset in datasets):
             raise NothingSelected(f"The filters in {selection.bids_filter_file} match no run.")
         raise why_nothing(datasets, settings.bids_dir)
     check_labels(own + files, selection)
+    run_names: dict[tuple[str, str | None], set[str]] = {}
+    for file in files:
+        entities = file.name.entities
+        run_names.setdefault((entities["sub"], entities.get("task")), set()).add(file.path.name)
     files = select(files, selection)
-    inputs = _selected_results(own, files, selection, filters) if own else []
+    inputs = _selected_results(own, records, files, selection, filters) if own else []
     # One analysis never mixes the participant level's results with those of another tool.
     replaced = {(file.kind, file.name.entities.get("task")) for file in own}
     inputs += pair([f for f in files if (f.kind, f.name.entities.get("task")) not in replaced])
     if not inputs and filters:
         raise NothingSelected(f"The filters in {selection.bids_filter_file} match no run.")
-    return Catalogue(inputs, sorted(named or known, key=natural_key), datasets, known - present)
+    subjects = sorted(named or known, key=natural_key)
+    return Catalogue(inputs, subjects, datasets, known - present, records, run_names)
 
 
 def _data(
     dataset: Dataset, subjects: Collection[str], kinds: Collection[Kind], filters: dict[str, Any]
 ) -> list[File]:
-    """Of this app's own results, only the finished ones, and no by-products."""
     files = index(dataset, subjects, kinds, filters)
-    if dataset.generator[0] != "bidsapp":
-        return files
-    doubtful = {path for path, record in _records(files).items() if record.status != "done"}
-    return [f for f in files if f.path not in doubtful and "desc" not in f.name.entities]
+    return _finished(files, _records(files)) if dataset.generator[0] == "bidsapp" else files
+
+
+def _finished(results: list[File], records: dict[Path, Record]) -> list[File]:
+    """Of this app's own results, only the finished ones, and no by-products."""
+    doubtful = {path for path, record in records.items() if record.status != "done"}
+    return [f for f in results if f.path not in doubtful and "desc" not in f.name.entities]
 
 
 def _records(files: list[File]) -> dict[Path, Record]:
@@ -86,7 +99,11 @@ def _records(files: list[File]) -> dict[Path, Record]:
 
 
 def _selected_results(
-    results: list[File], runs: list[File], selection: Selection, filters: dict[str, Any]
+    results: list[File],
+    records: dict[Path, Record],
+    runs: list[File],
+    selection: Selection,
+    filters: dict[str, Any],
 ) -> list[Input]:
     """A result's name lacks the entities that were pooled, so it also goes by its sources."""
     if not (filters or selection.session_label):
@@ -95,7 +112,7 @@ def _selected_results(
     filtered = index(results[0].dataset, named, _RESULTS, filters) if filters else results
     matching = {file.path for file in select(filtered, selection)}
     selected, partly = {file.path.name for file in runs}, set()
-    for path, record in _records(results).items():
+    for path, record in records.items():
         found = [source.rpartition("/")[2] in selected for source in record.sources]
         if path not in matching and any(found):
             matching.add(path)

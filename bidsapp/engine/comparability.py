@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from bidsapp.engine.catalogue import Catalogue
 from bidsapp.errors import AppError, BadData, UsageError
@@ -11,7 +12,7 @@ from bidsapp.io.names import to_label
 from bidsapp.stages.job import Job
 
 
-def checked_group(job: Job, catalogue: Catalogue) -> Job:
+def checked_group(job: Job, catalogue: Catalogue, changed: dict[Path, str]) -> Job:
     """The job, with the missing subjects named, and with a problem if its inputs do not mix."""
     present = set(job.subjects)
     if missing := [f"sub-{subject}" for subject in catalogue.subjects if subject not in present]:
@@ -27,6 +28,7 @@ def checked_group(job: Job, catalogue: Catalogue) -> Job:
         job.inputs, lambda item: (item.entities.get("task"), item.entities.get("contrast"))
     )
     problems = [] if job.stage.across_tasks else [_repeated(job.inputs)]
+    problems += [_outdated(job.inputs, changed)]
     problems += [_redefined(job)] if "contrast" in job.stage.uses else []
     if problem := next(filter(None, [*problems, *map(_other_settings, alike.values())]), None):
         return replace(job, inputs=(replace(job.inputs[0], problem=problem), *job.inputs[1:]))
@@ -39,6 +41,16 @@ def _repeated(inputs: Sequence[Input]) -> AppError | None:
             roots = listing(item.root for item in versions)
             return UsageError(f"{name} is in each of {roots}. Choose one with --derivatives.")
     return None
+
+
+def _outdated(inputs: Sequence[Input], changed: dict[Path, str]) -> AppError | None:
+    causes = {f"sub-{i.subject}": changed[i.paths[0]] for i in inputs if i.paths[0] in changed}
+    if not causes:
+        return None
+    return BadData(
+        f"{listing(causes, len(causes))}: the results are older than the input "
+        f"({listing(causes.values(), 2)}). Run the participant level again."
+    )
 
 
 def _redefined(job: Job) -> AppError | None:

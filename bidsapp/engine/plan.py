@@ -6,6 +6,7 @@ from functools import partial
 from bidsapp.engine.catalogue import Catalogue
 from bidsapp.engine.comparability import checked_group
 from bidsapp.engine.request import Request
+from bidsapp.engine.staleness import changed_inputs
 from bidsapp.errors import NothingSelected, UsageError
 from bidsapp.io.events import check_condition_names
 from bidsapp.io.inputs import Input, Kind, by_subject, grouped
@@ -57,6 +58,7 @@ def plan(request: Request, catalogue: Catalogue) -> list[Unit]:
 
 def _unit(subject: str | None, inputs: list[Input], request: Request, catalogue: Catalogue) -> Unit:
     unit, named = Unit(subject), []
+    changed = changed_inputs(request, catalogue) if subject is None else {}
     for order, stage in enumerate(request.stages):
         usable = _of_best_kind(stage, inputs, request)
         if not usable:
@@ -72,7 +74,7 @@ def _unit(subject: str | None, inputs: list[Input], request: Request, catalogue:
             entities = job.entities if subject is None else _pool_entities(pool[0], request)
             prefix = format_entities(entities)
             if subject is None:
-                job = checked_group(job, catalogue)
+                job = checked_group(job, catalogue, changed)
             turn = (stage.runs_last, natural_key(prefix), order)
             named.append((turn, f"{prefix}_{stage.name}".lstrip("_"), job))
     unit.jobs = {name: job for _, name, job in sorted(named, key=lambda entry: entry[0])}

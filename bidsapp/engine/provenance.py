@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bidsapp import __version__
+from bidsapp.engine.fingerprints import fingerprint, strict_fingerprint
 from bidsapp.engine.records import FORMAT_VERSION
 from bidsapp.io.atlas import atlas_files
 from bidsapp.io.datasets import dataset_links
@@ -17,8 +18,6 @@ from bidsapp.io.settings import Settings
 from bidsapp.io.sidecars import sidecar_of
 from bidsapp.io.writing import plain
 from bidsapp.stages.job import Job
-
-_LARGEST_HASHED = 2**22
 
 
 def shared_options(job: Job) -> dict[str, Any]:
@@ -67,6 +66,11 @@ def source_uri(path: Path, roots: dict[str, Path]) -> str:
     return f"bids:{name}:{path.relative_to(root).as_posix()}"
 
 
+def source_path(uri: str, roots: dict[str, Path]) -> Path | None:
+    _, name, path = uri.split(":", 2)
+    return roots[name] / path if name in roots else None
+
+
 def is_gone(uri: str, roots: dict[str, Path]) -> bool:
     """Whether the datasets no longer have this source. A link without content still counts."""
     _, name, path = uri.split(":", 2)
@@ -77,24 +81,37 @@ def events_key(job: Job) -> str:
     """A digest of the events, on which it depends whether a participant stage suits its runs."""
     if job.stage.level == "group" or "events" not in job.stage.uses:
         return ""
-    files = [item.events and _fingerprint(item.events) for item in job.inputs]
+    files = [item.events and fingerprint(item.events) for item in job.inputs]
     return hashlib.sha256(json.dumps(files).encode()).hexdigest()
 
 
 def resume_key(job: Job) -> str:
     timing = [(item.t_r, item.start_time, item.metadata.get("Regions")) for item in all_inputs(job)]
-    files = [(path.name, _fingerprint(path)) for path in _files(job)]
+    files = [(path.name, strict_fingerprint(path)) for path in _files(job)]
     content = json.dumps([provenance(job), timing, files, job.journal.notes], default=str)
     return hashlib.sha256(content.encode()).hexdigest()
 
 
-def _files(job: Job) -> Iterator[Path]:
-    options = shared_options(job)
+def input_fingerprints(job: Job) -> dict[str, str]:
+    """What the group level compares with the input, before it takes a subject's results."""
+    if job.stage.level == "group":
+        return {}
+    roots = source_roots(job.settings)
+    files = [*_input_files(job), *(sidecar_of(item.paths[0]) for item in job.inputs)]
+    return {source_uri(path, roots): fingerprint(path) for path in files if path.is_file()}
+
+
+def _input_files(job: Job) -> Iterator[Path]:
     for item in all_inputs(job):
         yield from (
             path for path in item.files if path != item.events or "events" in job.stage.uses
         )
         yield from [sidecar_of(item.confounds)] if item.confounds else []
+
+
+def _files(job: Job) -> Iterator[Path]:
+    options = shared_options(job)
+    yield from _input_files(job)
     yield from job.settings.locations.mask if "mask" in options else []
     yield from job.settings.locations.mesh if "mesh" in options else []
     yield from atlas_files(job.settings.model.atlas) if "atlas" in options else []
@@ -105,13 +122,3 @@ def _files(job: Job) -> Iterator[Path]:
             if isinstance(path, Path):
                 yield from sorted(path.rglob("*")) if path.is_dir() else [path]
     yield from job.stage.other_files(job)
-
-
-def _fingerprint(path: Path) -> str:
-    """The content of a small file; the size and date of one that is too large to read twice."""
-    if not path.is_file():
-        return ""
-    status = path.stat()
-    if status.st_size > _LARGEST_HASHED:
-        return f"{status.st_size} {status.st_mtime_ns}"
-    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -18,10 +18,17 @@ from threadpoolctl import threadpool_limits
 
 from bidsapp.engine.failures import explain
 from bidsapp.engine.plan import Unit
-from bidsapp.engine.provenance import all_inputs, events_key, is_gone, resume_key, source_roots
+from bidsapp.engine.provenance import (
+    all_inputs,
+    events_key,
+    input_fingerprints,
+    resume_key,
+    source_roots,
+)
 from bidsapp.engine.publishing import Publisher
 from bidsapp.engine.records import LOG, Record, folder_of, load_records, save_record
 from bidsapp.engine.request import Request
+from bidsapp.engine.staleness import orphans
 from bidsapp.errors import AppError, Excluded, MissingInput, Unsuited
 from bidsapp.io.names import format_entities
 from bidsapp.io.outputs import Note, Table
@@ -92,9 +99,11 @@ class UnitRunner:
             record = replace(record, events_key=events_key(job))
             if reason := unsuited(job):
                 return self._skip(replace(record, status="skipped", reason=reason))
-            record = replace(record, key=resume_key(job))
+            record = replace(record, key=resume_key(job), fingerprints=input_fingerprints(job))
             if earlier and self._is_current(earlier, record.key):
-                record = replace(earlier, status="done", reason="")
+                record = replace(
+                    earlier, status="done", reason="", fingerprints=record.fingerprints
+                )
                 if record != earlier:
                     save_record(record, self.folder)
                 self.say(INFO, f"{self._title(record)}: up to date")
@@ -156,15 +165,9 @@ class UnitRunner:
             self.outcome.records.append(record)
 
     def _retire_orphans(self) -> None:
-        """No job replaces the results of a session or run that was renamed or removed."""
-        roots = source_roots(self.request.settings)
-        # Another task may come from another dataset.
-        planned = {(job.stage.name, job.entities.get("task")) for job in self.unit.jobs.values()}
-        for name, old in load_records(self.folder).items():
-            if name in self.unit.jobs or (old.stage, old.entities.get("task")) not in planned:
-                continue
-            if gone := next((uri for uri in old.sources if is_gone(uri, roots)), None):
-                self._retire(old, f"{gone.rpartition('/')[2]} is no longer in the input")
+        earlier, roots = load_records(self.folder).values(), source_roots(self.request.settings)
+        for old, run in orphans(earlier, self.outcome.records, roots):
+            self._retire(old, f"{run} is no longer in the input")
 
     def _retire(self, old: Record, why: str) -> None:
         """The files stay, and count again once their inputs are back."""
