@@ -31,18 +31,22 @@ IMPORTS = {name: set(imports(source)) for name, source in SOURCES.items()}
 
 
 @pytest.mark.parametrize(
-    ("libraries", "home"),
+    ("libraries", "homes"),
     [
-        ({"dask", "distributed", "dask_jobqueue", "pickle", "cloudpickle"}, "engine/workers.py"),
-        ({"cupy", "cupyx"}, "numerics/device.py"),
-        ({"numba"}, "numerics/jit.py"),
+        (
+            {"dask", "distributed", "dask_jobqueue"},
+            {"engine/workers.py", "engine/cluster.py", "engine/queues.py"},
+        ),
+        ({"pickle", "cloudpickle"}, {"engine/parcels.py"}),
+        ({"cupy", "cupyx"}, {"numerics/device.py"}),
+        ({"numba"}, {"numerics/jit.py"}),
     ],
 )
-def test_a_library_appears_in_one_place(libraries, home):
+def test_a_library_appears_only_in_its_place(libraries, homes):
     users = {
         name for name, found in IMPORTS.items() if libraries & {m.split(".")[0] for m in found}
     }
-    assert users == {home}
+    assert users == homes
 
 
 def test_no_private_helper_of_another_library_is_imported():

@@ -11,6 +11,7 @@ from typing import Any
 
 from bidsapp.engine import workers
 from bidsapp.engine.catalogue import Catalogue, find_inputs
+from bidsapp.engine.cluster import connect, whole_worker
 from bidsapp.engine.console import Console
 from bidsapp.engine.dry_run import dry_run
 from bidsapp.engine.memory import available_memory
@@ -135,23 +136,20 @@ def _run_units(
 
     with (
         tempfile.TemporaryDirectory(prefix="bidsapp-", dir=execution.work_dir) as folder,
-        workers.cluster_client(request, n_processes, Path(folder)) as client,
+        connect(request, n_processes, Path(folder), console.say) as cluster,
     ):
         if len(units) == 1:
-            yield here(
-                units[0], lambda shared: partial(workers.on_cluster, client=client, folder=shared)
-            )
+            yield here(units[0], lambda shared: partial(cluster.map, shared=shared))
             return
         n_threads = 1 if remote else cores // n_processes
         console.say(INFO, f"Running {len(units)} subjects on dask workers.")
         task = partial(
             _in_worker, request=request, device=device, memory=memory, n_threads=n_threads
         )
-        for unit, result in console.track(
-            workers.as_finished(client, task, units), "Subjects", len(units)
-        ):
-            if isinstance(result, BaseException):
-                text = f"{unit.title}: its worker died ({type(result).__name__}). Out of memory?"
+        finished = cluster.as_finished(task, units, request.settings.output_dir)
+        for unit, result in console.track(finished, "Subjects", len(units)):
+            if result is None:
+                text = f"{unit.title}: it killed each worker that took it. Out of memory?"
                 result = Outcome(unit.title, errors=[AppError(text)]), [(ERROR, text)]
             outcome, lines = result
             for level, text in lines:
@@ -171,11 +169,12 @@ def _in_worker(
     unit: Unit, request: Request, device: str, memory: float, n_threads: int
 ) -> tuple[Outcome, list[tuple[int, str]]]:
     lines: list[tuple[int, str]] = []
-    threads = partial(workers.on_threads, n_threads=n_threads)
-    runner = UnitRunner(
-        request, unit, device, memory, lambda *line: lines.append(line), lambda *_: threads
-    )
-    return runner.run(), lines
+    with whole_worker() as own_threads:
+        threads = partial(workers.on_threads, n_threads=max(n_threads, own_threads))
+        runner = UnitRunner(
+            request, unit, device, memory, lambda *line: lines.append(line), lambda *_: threads
+        )
+        return runner.run(), lines
 
 
 def _largest_need(units: list[Unit]) -> float:

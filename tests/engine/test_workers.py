@@ -8,7 +8,12 @@ import pytest
 from distributed import Client, LocalCluster
 
 from bidsapp.cli.main import main
-from bidsapp.engine import workers
+from bidsapp.engine import cluster, workers
+from bidsapp.engine.console import Console
+from bidsapp.engine.parcels import pack
+from bidsapp.engine.queues import Queue
+from bidsapp.engine.unit import UnitRunner
+from bidsapp.errors import UsageError
 from bidsapp.io.workspace import mapped, stash
 from tests.study import noise
 
@@ -62,9 +67,61 @@ def test_voxel_chunks_give_one_result_on_threads_and_on_remote_workers(study, cl
 def test_large_arrays_reach_remote_workers_by_reference(client, tmp_path):
     values = np.random.default_rng(0).normal(size=(600, 1000))
     items = [mapped(stash(tmp_path, values))[::-1, 100:900], values, np.asfortranarray(values)]
-    assert len(workers._dumps(items, tmp_path, {})) < 2000
-    sums = workers.on_cluster(lambda array: array[:, 0] + 1, items, client, tmp_path)
+    assert len(pack(items, tmp_path, {})) < 2000
+    sums = cluster.Cluster(client, print).map(lambda array: array[:, 0] + 1, items, tmp_path)
     np.testing.assert_array_equal(list(sums), [item[:, 0] + 1 for item in items])
+
+
+def test_workers_that_lack_the_folder_a_package_or_the_version_say_so(
+    client, tmp_path, monkeypatch
+):
+    remote = cluster.Cluster(client, print)
+    with pytest.raises(UsageError, match="cannot see"):
+        list(remote.map(abs, [1], tmp_path / "elsewhere"))
+    with pytest.raises(UsageError, match="lacks absent"):
+        list(remote.map(__import__, ["absent"], tmp_path))
+    monkeypatch.setattr(cluster, "__version__", "99")
+    with pytest.raises(UsageError, match="Install 99"):
+        list(remote.map(abs, [1], tmp_path))
+
+
+def in_this_process(**shape):
+    pages = {"dashboard_address": "127.0.0.1:0"}
+    shape |= {"processes": False, "protocol": "tcp://", "host": "127.0.0.1"}
+    return LocalCluster(**shape, dashboard_address=None, scheduler_kwargs=pages)
+
+
+def test_a_worker_with_several_threads_takes_one_subject_at_a_time(trio, monkeypatch):
+    serial, running, most = rerun(trio, "serial", *trio.flags, "--nprocs", 1), set(), []
+    run = UnitRunner.run
+
+    def counted(runner):
+        running.add(runner.unit.subject)
+        outcome = run(runner)
+        most.append(len(running))
+        running.remove(runner.unit.subject)
+        return outcome
+
+    monkeypatch.setattr(UnitRunner, "run", counted)
+    with in_this_process(n_workers=1, threads_per_worker=3) as threaded:
+        address = threaded.scheduler_address
+        assert rerun(trio, "remote", *trio.flags, "--scheduler", address) == serial
+    assert most == [1, 1, 1]
+
+
+def test_waiting_for_workers_is_said_and_a_lost_scheduler_is_an_error(trio, monkeypatch, capsys):
+    monkeypatch.setattr(cluster, "_PATIENCE", 0.05)
+    with in_this_process(n_workers=0) as empty:
+        say = Console.say
+
+        def close_once_it_waits(console, level, text):
+            say(console, level, text)
+            if "Waiting for one" in text:
+                empty.close()
+
+        monkeypatch.setattr(Console, "say", close_once_it_waits)
+        assert trio.run(*trio.flags, "--scheduler", empty.scheduler_address) == 1
+    assert "scheduler was lost" in capsys.readouterr().err
 
 
 def test_a_lost_worker_changes_nothing(trio, client):
@@ -91,11 +148,23 @@ def test_a_lost_worker_changes_nothing(trio, client):
     ("kind", "directive"), [("slurm", "#SBATCH -p short"), ("pbs", "#PBS -q short")]
 )
 def test_the_configuration_file_describes_queue_workers(study, kind, directive):
-    text = f'[cluster]\ntype = "{kind}"\njobs = 0\ncores = 4\nmemory = "8GB"\nqueue = "short"\n'
-    text += 'scheduler-options = {host = "127.0.0.1", dashboard_address = "127.0.0.1:0"}\n'
+    text = f'[cluster]\ntype = "{kind}"\ncores = 4\nmemory = "8GB"\nqueue = "short"\n'
+    text += 'scheduler-options = {host = "127.0.0.1"}\n'
     request = study.request(
         "--config", study.write(study.folder / "c.toml", text), "--work-dir", study.folder
     )
-    with workers.queue_cluster(dict(request.cluster), study.folder) as cluster:
-        script = cluster.job_script()
+    with Queue(dict(request.cluster), study.folder).cluster as jobs:
+        script = jobs.job_script()
+        pages = jobs.scheduler.http_server._sockets.values()
+        assert {socket.getsockname()[0] for socket in pages} == {"127.0.0.1"}
+    assert "--dashboard-address 127.0.0.1:0" in script
     assert directive in script and "--nthreads 1" in script and "tls://" in script
+
+
+def test_a_queue_that_cannot_be_reached_is_a_clear_error(trio, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", "")
+    text = '[cluster]\ntype = "slurm"\ncores = 1\nmemory = "1GB"\n'
+    text += 'scheduler-options = {host = "127.0.0.1"}\n'
+    config = trio.write(trio.folder / "c.toml", text)
+    assert trio.run(*trio.flags, "--config", config, "--work-dir", trio.folder / "work") == 64
+    assert "there is no sbatch here" in capsys.readouterr().err
