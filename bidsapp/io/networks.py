@@ -26,7 +26,8 @@ class Network:
             import transformers
         except ModuleNotFoundError:
             raise UsageError(
-                "--encoding-network needs PyTorch and Transformers: pip install 'bidsapp[networks]'"
+                "--encoding-network needs PyTorch and Transformers, which the `networks` extra "
+                "installs."
             ) from None
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()

@@ -27,7 +27,7 @@ class Cuda:
             float(cupy.exp(cupy.ones((2, 2)) @ cupy.ones((2, 2))).sum())
         except Exception as error:  # CuPy's driver, runtime and compiler errors share no base.
             if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
-                return "CuPy is not installed (pip install 'bidsapp[cuda]' adds it)"
+                return "CuPy is not installed (the `cuda` extra adds it)"
             return f"CuPy cannot use a GPU ({error})"
         return None
 

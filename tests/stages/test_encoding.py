@@ -187,7 +187,7 @@ def test_it_runs_by_default_only_where_there_are_stimuli(tmp_path, capsys):
 def test_a_network_without_its_extra_names_it(pictures, tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     assert encode(pictures, tmp_path / "out", "--encoding-network", tmp_path) == 64
-    assert "bidsapp[networks]" in capsys.readouterr().err
+    assert "`networks` extra" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -34,7 +34,8 @@ class Options:
     network: str | None = option(
         None,
         "Use the layers of this pretrained convolutional network in place of the Gabor pyramid: "
-        "a model-hub name such as `microsoft/resnet-50`, or a folder. Needs `bidsapp[networks]`.",
+        "a model-hub name such as `microsoft/resnet-50`, or a folder. Needs the `networks` "
+        "extra.",
         metavar="NAME_OR_PATH",
     )
     max_features: int = option(
