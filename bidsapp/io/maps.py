@@ -4,22 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from hashlib import sha256
 
 import numpy as np
 
 from bidsapp.errors import BadData, Unsuited
+from bidsapp.io.coverage import group_mask
 from bidsapp.io.images import open_image, read_mask, sampler_from
 from bidsapp.io.inputs import Input
 from bidsapp.io.journal import Journal, listing
 from bidsapp.io.meshes import with_geometry
-from bidsapp.io.outputs import Map
 from bidsapp.io.settings import Settings
 from bidsapp.io.templates import require_same_space
 from bidsapp.numerics.domain import Domain
 from bidsapp.numerics.fanout import Mapper
 from bidsapp.numerics.geometry import Grid
-
-_LARGEST_BRAIN_LITRES = 2.8  # Generous masks in MNI space hold about 2.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +50,8 @@ def gather_maps(
         grid = grid.restrict(read_mask(region, grid))
     read = list(mapper(partial(_read_subject, grid=grid), list(by_subject.values())))
 
-    inside = _group_mask(
-        grid, dict(zip(by_subject, (c for c, _ in read), strict=True)), settings, journal
-    )
+    coverage = {subject: own for subject, (own, _) in zip(by_subject, read, strict=True)}
+    inside = group_mask(grid, coverage, sources[0].entities, settings, journal)
     covered = np.stack([own[inside] for own, _ in read])
     values = np.zeros((len(contrasts), *covered.shape), np.float32)
     for number, (own, maps) in enumerate(read):
@@ -64,6 +62,8 @@ def gather_maps(
         grid.restrict(inside), sources[0].entities, sources[0].root, settings.locations.mesh
     )
     by_contrast = dict(zip(contrasts, values, strict=True))
+    for contrast, rows in by_contrast.items():
+        _note_copies(rows, list(by_subject), contrast, journal)
     return GroupMaps(
         domain, list(by_subject), by_contrast, covered, units.pop() if units else "a.u."
     )
@@ -141,38 +141,14 @@ def _zero_padded(values: np.ndarray, domain: Domain) -> bool:
     return bool(zeros[np.ix_(*[[0, -1]] * 3)].any())
 
 
-def _group_mask(
-    grid: Domain, covered: dict[str, np.ndarray], settings: Settings, journal: Journal
-) -> np.ndarray:
-    count = sum(covered.values(), np.zeros(grid.size, np.int32))
-    needed = int(np.ceil(settings.locations.group_coverage * len(covered) - 1e-9))
-    inside, near = count >= needed, count == needed - 1
-    costs = {subject: int((near & ~own & (count > 0)).sum()) for subject, own in covered.items()}
-    worst = max(costs, key=costs.__getitem__)
-    if not inside.any():
-        raise BadData(
-            f"No location is covered by {needed} of the {len(covered)} subjects; sub-{worst} "
-            "shrinks the mask most. Leave subjects out, or lower --group-coverage."
-        )
-    text = f"The group mask has the {inside.sum()} locations that {needed} subjects cover."
-    if costs[worst]:
-        text += f" sub-{worst} shrinks it most, by {costs[worst]}."
-    journal.note(text, warning=costs[worst] > 0.1 * inside.sum())
-    if inside.sum() < (usual := np.median([own.sum() for own in covered.values()])) / 2:
-        journal.note(
-            f"The group mask keeps under half of a typical subject's {usual:.0f} locations. If "
-            "the maps are thresholded, mark their outside with NaN, so that zeros are values. If "
-            "their fields of view differ, lower --group-coverage.",
-            warning=True,
-        )
-    voxels = [part for part in grid.restrict(inside).parts if isinstance(part, Grid)]
-    litres = sum(p.size * abs(np.linalg.det(p.affine)) for p in voxels) / 1e6
-    if litres > _LARGEST_BRAIN_LITRES:
-        journal.note(
-            f"The maps have values in {litres:.1f} litres, more than a brain holds, so results "
-            "may lie outside it. Give a brain mask with --mask.",
-            warning=True,
-        )
-    if journal.subject_count is None:
-        journal.subject_count = Map({}, count[count > 0], grid.restrict(count > 0), suffix="count")
-    return inside
+def _note_copies(values: np.ndarray, subjects: list[str], contrast: str, journal: Journal) -> None:
+    owners: dict[bytes, list[str]] = {}
+    for subject, row in zip(subjects, values, strict=True):
+        owners.setdefault(sha256(row.tobytes()).digest(), []).append(f"sub-{subject}")
+    for same in owners.values():
+        if len(same) > 1:
+            journal.note(
+                f"{listing(same)} have the very same map of {contrast}. Was a file copied? "
+                "Statistics take subjects as independent, and need them to differ.",
+                warning=True,
+            )

@@ -1,3 +1,4 @@
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,6 +143,40 @@ def test_maps_that_were_never_masked_are_pointed_out(study, scale, warned):
     job = maps_job(study)
     job.maps("a")
     assert ("more than a brain holds" in notes_of(job)) == warned
+
+
+@pytest.mark.parametrize(
+    ("space", "shift", "own_mask", "cut"),
+    [
+        (MNI, 0, False, True),
+        (MNI, 0, True, False),
+        (MNI, 90, False, False),
+        ("space-MNIInfant", 0, False, False),
+    ],
+    ids=["MNI", "--mask", "misplaced", "another template"],
+)
+def test_a_whole_head_in_mni_space_is_cut_to_the_brain(study, space, shift, own_mask, cut):
+    affine = nib.affines.from_matvec(10 * np.eye(3), np.array([-90, -120, -80]) + shift)
+    head = np.ones((19, 22, 18))
+    study.add_map(1, head, f"task-t_{space}_contrast-a", affine=affine)
+    nib.Nifti1Image(head, affine).to_filename(mask := study.folder / "mask.nii")
+    job = maps_job(study, *(["--mask", mask] if own_mask else []))
+    kept = {tuple(point) for point in job.maps("a").domain.coordinates}
+    assert ("cut to the MNI152 template's brain" in notes_of(job)) == cut
+    assert (len(kept) < head.size) == cut
+    if cut:
+        # The poles, the vertex and the cerebellum stay; an eye, the neck and the scalp go.
+        assert kept > {(20, 70, 0), (-10, -100, 0), (40, 10, -40), (10, -30, 80), (30, -60, -60)}
+        assert not kept & {(30, 60, -40), (0, 20, -70), (80, -20, 20)}
+
+
+def test_subjects_with_the_same_map_are_named(study):
+    for subject, values in enumerate([RAMP, RAMP + 1, RAMP]):
+        study.add_map(subject, values)
+    job = maps_job(study)
+    job.maps("a")
+    assert "sub-0, sub-2 have the very same map of a" in notes_of(job)
+    assert "sub-1" not in notes_of(job)
 
 
 def test_rows_of_zeros_are_censored_and_a_region_that_drops_out_is_missing(study):

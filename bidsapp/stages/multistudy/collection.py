@@ -10,6 +10,7 @@ import pandas as pd
 from bidsapp.errors import BadData, Unsuited
 from bidsapp.io.atlas import load_atlas
 from bidsapp.io.bold import Bold
+from bidsapp.io.coverage import shared_locations
 from bidsapp.io.images import sampler_from
 from bidsapp.io.inputs import space_of
 from bidsapp.io.journal import Journal, listing
@@ -131,14 +132,12 @@ def _shared_domain(job: Job, conditions: list[Condition], bolds: dict[str, Bold]
         count[sample.covered] = sample(condition.count.values)
         counts[condition.study.name] = np.minimum(counts.get(condition.study.name, count), count)
     job.journal.subject_count = Map({}, np.sum([*counts.values()], axis=0), grid, suffix="count")
-    lacking = np.sum([~own for own in covered.values()], axis=0)
-    costs = {name: int(np.sum((lacking == 1) & ~own)) for name, own in covered.items()}
-    worst, inside = max(costs, key=costs.__getitem__), lacking == 0
+    inside, worst, cost = shared_locations(covered, len(covered))
     if not inside.any():
         raise Unsuited(f"the studies share no location; leave out {worst}, which shrinks them most")
     text = f"All studies cover {inside.sum()} locations."
-    text += f" {worst} shrinks that most, by {costs[worst]}." if costs[worst] else ""
-    job.journal.note(text, warning=costs[worst] > 0.25 * inside.sum())
+    text += f" {worst} shrinks that most, by {cost}." if cost else ""
+    job.journal.note(text, warning=cost > 0.25 * inside.sum())
     within = sampler_from(largest.source, grid.restrict(inside), largest.domain, nearest=True)
     return largest.domain.restrict(within.covered)
 
