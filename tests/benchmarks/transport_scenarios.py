@@ -43,6 +43,38 @@ def jittered_foci(domain, n_maps=20, seed=0):
     )
 
 
+def unit_noise(domain, n_maps, fwhm, rng):
+    """White or smooth noise with a standard deviation of about one everywhere, edges included."""
+    noise = domain.smooth(rng.normal(size=(n_maps, domain.size)), fwhm)
+    return noise / np.sqrt(domain.smooth(np.mean(noise**2, axis=0), 20))
+
+
+def planted_group(seed, voxel=3, sigma=5, jitter=6, n_maps=16, noise=0, fwhm=0, signs=(1,), gap=45):
+    """A domain, maps of jittered foci of height 0.8 to 1.2, and their ideal average.
+
+    That has each focus at its mean place and height. Without a ``voxel`` size it is on a mesh.
+    """
+    rng, along = np.random.default_rng(seed), np.arange(len(signs)) - (len(signs) - 1) / 2
+    if voxel:
+        extent = np.array([72 + gap * (len(signs) - 1), 72, 72])
+        domain = box((extent / voxel).astype(int), voxel)
+        middle = domain.coordinates.mean(axis=0) + rng.uniform(-2, 2, 3)
+    else:
+        domain, middle = sphere(3000, 45.0), np.array([0, 45, 0])
+    places = rng.normal(middle + np.outer(along, [gap, 0, 0]), jitter, (n_maps, len(signs), 3))
+    heights = rng.uniform(0.8, 1.2, (n_maps, len(signs))) * signs
+
+    def draw(heights, places):
+        if not voxel:
+            places = 45 * places / np.linalg.norm(places, axis=1, keepdims=True)
+        return heights @ np.stack([focus(domain, place, sigma) for place in places])
+
+    maps = np.stack(list(map(draw, heights, places)))
+    if noise:
+        maps += noise * unit_noise(domain, n_maps, fwhm, rng)
+    return domain, maps, draw(heights.mean(axis=0), places.mean(axis=0))
+
+
 def noisy_maps(domain, n_maps, seed=0):
     """Signed maps with mass everywhere, like real ones: five jittered foci in smooth noise."""
     rng = np.random.default_rng(seed)
@@ -52,9 +84,20 @@ def noisy_maps(domain, n_maps, seed=0):
     return (4 * np.stack(foci) + noise / noise.std()) * rng.uniform(0.5, 1.5, (n_maps, 1))
 
 
-def positive_faces(data_folder):
-    """The domain and the positive parts of the public maps of faces against scrambled ones."""
+def faces(data_folder):
+    """The domain and the public maps of faces against scrambled ones."""
     images = [nib.load(path) for path in sorted(data_folder.glob("faces/sub-*/func/*.nii.gz"))]
     volumes = np.stack([image.get_fdata() for image in images])
     inside = np.isfinite(volumes).all(axis=0)
-    return Domain.from_mask(inside, images[0].affine), np.maximum(volumes[:, inside], 0)
+    return Domain.from_mask(inside, images[0].affine), volumes[:, inside]
+
+
+def positive_faces(data_folder):
+    domain, maps = faces(data_folder)
+    return domain, np.maximum(maps, 0)
+
+
+def without_effect(maps, seed=0):
+    """Real noise: the subjects' departures from their mean, half of them negated."""
+    signs = np.random.default_rng(seed).permutation(np.resize([1, -1], len(maps)))
+    return signs[:, None] * (maps - maps.mean(axis=0))

@@ -76,11 +76,14 @@ def test_defaults_keep_the_planted_focus_and_report_it_beside_the_usual_maps(stu
     agreement = pd.read_csv(find(study, "scores.tsv"), sep="\t")["split_half"]
     assert f"correlates {agreement[0]:.2f}, and the mean {agreement[1]:.2f}" in page
     assert all(text in page for text in ("descriptive", "solver converged", "Gramfort"))
+    assert "garrote (Breiman, 1995), at 2 standard" in page
+    assert f"{sidecar(study, name)['TransportedShare']:.0%} of the maps" in page
 
 
 def test_options_and_weights_reach_the_estimator(study, maps):
     add_weights(study, [1, 2, 3, 0, 5, None])
-    settings = {"method": "unbalanced", "blur": 5, "reach": 9, "threshold": 0.1, "tol": 0.01}
+    settings = {"method": "unbalanced", "blur": 5, "reach": 9, "threshold": 0.01, "tol": 0.01}
+    settings["background"] = 3
     flags = [word for key, value in settings.items() for word in (f"--barycenter-{key}", value)]
     assert barycenter(study, *flags, "--barycenter-power", 1, "--barycenter-weights=quality") == 0
     expected = Barycenter(VOLUME, p=1, **settings).fit(maps, sample_weight=[1, 2, 3, 0, 5, 0])
@@ -115,6 +118,15 @@ def test_a_solver_that_stops_early_and_an_empty_result_are_reported(study, maps,
     assert not sidecar(study, "desc-barycenter")["Converged"]
     assert barycenter(study, "--barycenter-threshold", 99) == 0
     assert "No effect of a is above" in capsys.readouterr().err
+
+
+def test_identical_maps_come_back_and_are_pointed_out(study, maps):
+    for number in range(len(maps)):
+        study.add_map(number, maps[2].reshape(SHAPE))
+    page = with_report(study)
+    np.testing.assert_allclose(volume(study, "desc-barycenter"), maps[2], atol=0.15)
+    assert "have the very same map of a" in page
+    assert "no effect varies between subjects" in page
 
 
 def test_a_contrast_that_only_one_subject_has_is_left_out(study, maps, capsys):

@@ -1,5 +1,6 @@
 """The estimator: signs, parts of the domain and units around the solver."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from functools import partial
@@ -11,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
 from bidsapp.methods.base import Estimator
+from bidsapp.methods.transport.foci import NoiseFloor, focus_width
 from bidsapp.methods.transport.grid import GridCost, is_separable
 from bidsapp.methods.transport.kernel import Cost
 from bidsapp.methods.transport.patches import PatchCost
@@ -23,12 +25,23 @@ from bidsapp.numerics.geometry import Grid, Mesh
 from bidsapp.numerics.ranges import Interval
 
 SIGNS = (1, -1)
-SMALLEST_DEFAULT_BLUR = 3.0
+DEFAULT_BACKGROUND = 2.0
+FEWEST_FOR_BACKGROUND = 500
+"""A focus may fill a smaller mask, and would be taken for its noise."""
+USUAL_BLUR = 3.0
+BLUR_PER_WIDTH = 0.6
+"""At this share of its σ, the blur costs a Gaussian focus about 1% of its peak."""
+BLUR_PER_SPACING = 0.6
+"""With less, neighbours hardly exchange mass, and the lattice shows."""
+BLUR_PER_REACH = 1 / 18
+"""With less, the solver must work in logarithms."""
 SHALLOWEST_CUT = 16
 """However short the reach, a kernel is cut only where it is below exp(-16)."""
 LARGEST_CONCURRENT_KERNEL = 2**31
 
 Maps = np.ndarray | Sequence[np.ndarray]
+Group = tuple[np.ndarray, NoiseFloor]
+"""Subject weights, and the noise of the subjects who have one."""
 
 
 class Barycenter(Estimator):
@@ -36,7 +49,8 @@ class Barycenter(Estimator):
 
     The values of a map are masses, and the barycenter is the map to which they can all be moved
     at the least cost. Positive and negative values are averaged apart, and so is each
-    hemisphere of a surface. The result describes a group; it is not a test statistic.
+    hemisphere of a surface. What does not stand out of the noise is averaged in place. The result
+    describes a group; it is not a test statistic.
 
     Parameters
     ----------
@@ -50,7 +64,8 @@ class Barycenter(Estimator):
         The power of the distance in the cost. 2 meets foci halfway; 1 acts like a median.
     blur : float, optional
         The entropic regularisation in mm: ε = ``blur**p``. By default 3 mm or the spacing of
-        the locations, whichever is larger, and a third of that for ``p=1``.
+        the locations, whichever is larger, and a third of that for ``p=1``. With a
+        ``background``, narrow foci lower it to 0.6 of their σ, but not under 0.6 of the spacing.
     reach : float
         In mm. For ``"kantorovich"``, the distance to the virtual point: foci over about
         ``2**(1/p) * reach`` from the barycenter's are not drawn into it. For ``"unbalanced"``,
@@ -62,6 +77,10 @@ class Barycenter(Estimator):
         otherwise.
     threshold : float
         Values of smaller magnitude, in the maps' units, count as zero.
+    background : float, optional
+        Values within this many standard deviations of the noise are averaged in place, and of
+        those above, the higher the more is transported [5]_. 0 transports everything. By default
+        2 for the sharpened ``"kantorovich"`` on 500 locations or more, and otherwise 0.
     tol : float
         Stop once the transport plans misplace less than this share of the mass.
     max_iter : int
@@ -75,6 +94,10 @@ class Barycenter(Estimator):
         In the units of the maps.
     blur_ : float
         The blur that was used, in mm.
+    background_ : float
+        The background that was used.
+    transported_ : float
+        The share of the maps' magnitude that was transported.
     n_iter_ : int
         The most iterations that a sign of a part took.
     error_ : float
@@ -90,6 +113,7 @@ class Barycenter(Estimator):
     .. [3] Janati, Cuturi and Gramfort (2020). Debiased Sinkhorn barycenters. ICML.
     .. [4] Chizat, Peyré, Schmitzer and Vialard (2018). Scaling algorithms for unbalanced optimal
        transport problems. Mathematics of Computation.
+    .. [5] Breiman (1995). Better subset regression using the nonnegative garrote. Technometrics.
     """
 
     parameter_ranges: ClassVar = {
@@ -99,6 +123,7 @@ class Barycenter(Estimator):
         "reach": Interval(0, strict=True),
         "sharpen": (True, False),
         "threshold": Interval(0),
+        "background": Interval(0, optional=True),
         "tol": Interval(0, strict=True),
         "max_iter": Interval(1, integer=True),
         "device": DEVICES,
@@ -114,6 +139,7 @@ class Barycenter(Estimator):
         reach: float = 20.0,
         sharpen: bool = True,
         threshold: float = 0.0,
+        background: float | None = None,
         tol: float = 2e-3,
         max_iter: int = 1000,
         device: str = "cpu",
@@ -125,6 +151,7 @@ class Barycenter(Estimator):
         self.reach = reach
         self.sharpen = sharpen
         self.threshold = threshold
+        self.background = background
         self.tol = tol
         self.max_iter = max_iter
         self.device = device
@@ -152,30 +179,59 @@ class Barycenter(Estimator):
         maps, device = check_maps(maps), resolve_device(self.device)
         weightings = [check_weights(weights, len(maps)) for weights in weightings]
         domain = as_domain(self.mask, maps.shape[1])
-        self.blur_ = self.blur or default_blur(domain, self.p)
-        barycenters, solutions = np.zeros((len(weightings), domain.size)), []
+        if self.threshold:
+            maps = np.where(abs(maps) >= self.threshold, maps, 0)
+        self.background_ = self._choose_background(domain)
+        groups = [(w, NoiseFloor.measure(maps, w, domain, self.background_)) for w in weightings]
+        barycenters = np.stack([_mean_background(maps, *group) for group in groups])
+        self._describe_foci(maps, domain, *groups[0])
+        solutions = []
         for part, columns in zip(domain.parts, domain.slices, strict=True):
             if part.size:
-                solved = self._solve_part(part, maps[:, columns], weightings, device, mapper)
+                solved = self._solve_part(part, maps, columns, groups, device, mapper)
                 signs = np.reshape([one.values for one in solved], (-1, len(SIGNS), part.size))
-                barycenters[:, columns] = SIGNS @ signs
+                barycenters[:, columns] += SIGNS @ signs
                 solutions += solved
         self.barycenter_ = barycenters[0]
         self._record_convergence(solutions)
         return barycenters
 
+    def _choose_background(self, domain: Domain) -> float:
+        if self.background is not None:
+            return self.background
+        # The other variants are there to be compared with their sources.
+        usual = self.method == "kantorovich" and self.sharpen
+        return DEFAULT_BACKGROUND if usual and domain.size >= FEWEST_FOR_BACKGROUND else 0.0
+
+    def _describe_foci(
+        self, maps: np.ndarray, domain: Domain, weights: np.ndarray, floor: NoiseFloor
+    ) -> None:
+        foci = floor.signed_foci(maps)
+        mass = weights @ abs(maps).sum(axis=1, dtype=float)
+        self.transported_ = float(weights @ abs(foci).sum(axis=1) / mass) if mass else 0.0
+        # Where the noise is transported too, less blur would turn it into speckle.
+        adapt = self.background_ and not self.blur
+        width = focus_width(foci, weights, domain) if adapt else math.inf
+        self.blur_ = self.blur or default_blur(domain, self.p, self.reach, width)
+
     def _solve_part(
-        self, part: Grid | Mesh, maps: np.ndarray, weightings: Maps, device: str, mapper: Mapper
+        self,
+        part: Grid | Mesh,
+        maps: np.ndarray,
+        columns: slice,
+        groups: list[Group],
+        device: str,
+        mapper: Mapper,
     ) -> list[Solution]:
         power, reach_cost = int(self.p), float(self.reach**self.p)
         problem = PROBLEMS[self.method](float(self.blur_**power), reach_cost, self.sharpen)
         cap = max(problem.cap_per_reach * reach_cost, SHALLOWEST_CUT * problem.epsilon)
         cost = make_cost(part, power, cap)
         settings: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter, "device": device}
-        task = partial(_solve_sign, maps, self.threshold, problem=problem, cost=cost, **settings)
+        task = partial(_solve_sign, maps, columns, problem=problem, cost=cost, **settings)
         # Each solve holds a kernel of its own, and sizes its batches to the whole GPU.
         in_turn = device != "cpu" or cost.kernel_bytes > LARGEST_CONCURRENT_KERNEL
-        return list((map if in_turn else mapper)(task, list(product(weightings, SIGNS))))
+        return list((map if in_turn else mapper)(task, list(product(groups, SIGNS))))
 
     def _record_convergence(self, solutions: list[Solution]) -> None:
         self.n_iter_ = max(solution.n_iter for solution in solutions)
@@ -191,11 +247,15 @@ class Barycenter(Estimator):
             )
 
 
+def _mean_background(maps: np.ndarray, weights: np.ndarray, floor: NoiseFloor) -> np.ndarray:
+    return weights @ (maps - floor.signed_foci(maps))
+
+
 def _solve_sign(
-    maps: np.ndarray, threshold: float, piece: tuple[np.ndarray, int], **settings: Any
+    maps: np.ndarray, columns: slice, piece: tuple[Group, int], **settings: Any
 ) -> Solution:
-    weights, sign = piece
-    return solve(np.where(sign * maps >= threshold, abs(maps), 0), weights, **settings)
+    (weights, floor), sign = piece
+    return solve(floor.foci(maps, sign, columns), weights, **settings)
 
 
 def make_cost(part: Grid | Mesh, power: int, cap: float) -> Cost:
@@ -204,16 +264,18 @@ def make_cost(part: Grid | Mesh, power: int, cap: float) -> Cost:
     return PatchCost(part, power, cap)
 
 
-def default_blur(domain: Domain, p: int) -> float:
-    """A blur at which neighbours still exchange mass freely, and foci are not widened."""
-    spacings = [SMALLEST_DEFAULT_BLUR]
+def default_blur(domain: Domain, p: int, reach: float, width: float) -> float:
+    """A blur at which neighbours still exchange mass, and foci of this σ are not widened."""
+    spacings = [0.0]
     for part in domain.parts:
         if isinstance(part, Grid):
             spacings.append(np.prod(part.voxel_size) ** (1 / 3))
         elif len(edges := part.edges):
             ends = part.coordinates[edges]
             spacings.append(np.median(np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1)))
-    return round(float(max(spacings)), 2) / (1 if p == 2 else 3)
+    spacing = float(max(spacings))
+    narrow = max(BLUR_PER_WIDTH * width, BLUR_PER_SPACING * spacing, BLUR_PER_REACH * reach + 0.01)
+    return round(min(narrow, max(USUAL_BLUR, spacing)), 2) / (1 if p == 2 else 3)
 
 
 def check_maps(maps: Maps) -> np.ndarray:

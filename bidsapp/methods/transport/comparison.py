@@ -118,6 +118,7 @@ def _describe(values: np.ndarray, domain: Domain) -> dict[str, float]:
 
 
 def _agreement(halves: list[np.ndarray]) -> float:
-    if not halves or not np.ptp(halves, axis=1).all():
+    # Smoothing leaves rounding errors on a flat map.
+    if not halves or any(np.ptp(half) <= 1e-9 * abs(half).max() for half in halves):
         return np.nan
     return float(np.corrcoef(halves)[0, 1])

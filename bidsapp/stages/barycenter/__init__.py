@@ -47,8 +47,8 @@ class Options:
     )
     blur: float | None = option(
         None,
-        "The entropic regularisation. Default: 3 mm or the voxel size, whichever is larger, and "
-        "a third of that for power 1.",
+        "The entropic regularisation. Default: 3 mm or the voxel size, whichever is larger; less "
+        "for narrow foci, and a third for power 1.",
         POSITIVE,
         "MM",
     )
@@ -58,6 +58,14 @@ class Options:
     sharpen: bool = option(True, "Undo the blur of the regularisation.")
     threshold: float = option(
         0.0, "Effects of smaller magnitude count as zero in the barycenter.", Interval(0), "EFFECT"
+    )
+    background: float | None = option(
+        None,
+        "Effects within this many standard deviations of the noise are averaged in place; 0 "
+        "transports everything. Default: 2 for the sharpened `kantorovich` on 500 locations or "
+        "more, otherwise 0.",
+        Interval(0),
+        "SD",
     )
     weights: str | None = option(
         None, "A column of participants.tsv that weighs the subjects.", metavar="COLUMN"
@@ -135,6 +143,8 @@ STAGES = (
             "Conference on Machine Learning.",
             "Chizat L, Peyré G, Schmitzer B, Vialard F-X (2018). Scaling algorithms for "
             "unbalanced optimal transport problems. Mathematics of Computation.",
+            "Breiman L (1995). Better subset regression using the nonnegative garrote. "
+            "Technometrics.",
         ),
         methods_text=_methods_text,
         run=f"{__name__}.run:run",

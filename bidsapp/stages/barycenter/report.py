@@ -43,7 +43,14 @@ def report(results: Results) -> Iterator[Block]:
     yield Text("It draws noise together as well as signal: trust a focus that the t map shows too.")
     for contrast, scores in tables.items():
         yield Heading(contrast)
-        yield _convergence(results.one("statmap", contrast=contrast, desc="barycenter").metadata)
+        metadata = results.one("statmap", contrast=contrast, desc="barycenter").metadata
+        yield _convergence(metadata)
+        if background := metadata.get("Background"):
+            yield Text(
+                f"{metadata['TransportedShare']:.0%} of the maps' mass stood out of the noise, at "
+                f"{background:g} standard deviations, and was transported. The rest was averaged "
+                "in place."
+            )
         yield from _figures(results, contrast)
         yield Table(
             scores.replace({"map": NAMES}).rename(columns=SCORES),

@@ -57,6 +57,7 @@ def _average(
         reach=options.reach,
         sharpen=options.sharpen,
         threshold=options.threshold,
+        background=options.background,
         tol=options.tol,
         max_iter=options.max_iter,
         device=job.device,
@@ -73,11 +74,21 @@ def _average(
     )
     if options.threshold and not model.barycenter_.any():
         yield Note(f"No effect of {contrast} is above --barycenter-threshold.", warning=True)
+    if not comparison.maps["t"].any():
+        yield Note(f"The t map of {contrast} is written as 0: no effect varies between subjects.")
+    if model.background_:
+        job.journal.methods[
+            "Each map was split by the non-negative garrote (Breiman, 1995), at "
+            f"{model.background_:g} standard deviations of its noise, into foci, which were "
+            "transported, and a rest, which was averaged in place."
+        ] = None
     freedom = maps.covered.sum(axis=0) - 1
     uniform = not np.ptp(freedom)
     details: dict[str, dict[str, Any]] = {
         "barycenter": {
             "Blur": model.blur_,
+            "Background": model.background_,
+            "TransportedShare": model.transported_,
             "Iterations": model.n_iter_,
             "MarginalError": model.error_,
             "Converged": model.converged_,
