@@ -111,6 +111,8 @@ class UnitRunner:
             else:
                 record = self._compute(job, record)
         except Exception as error:
+            # What the job had noticed may explain its failure.
+            self._say_notes(replace(record, notes=_notes(job)), warnings_only=True)
             reason = self._fail(self._title(record), error)
             # Earlier results stay, but the group level will not take them.
             record = replace(earlier or replace(record, key=""), status="failed", reason=reason)
@@ -142,10 +144,7 @@ class UnitRunner:
                     return skipped
                 record = replace(record, status="excluded", reason=str(reason), key="")
             _write_journal(job, publisher)
-            record = replace(
-                record, notes=[(note.text, note.warning) for note in job.journal.notes]
-            )
-            record = publisher.publish(record)
+            record = publisher.publish(replace(record, notes=_notes(job)))
         finally:
             publisher.discard()
         self._say_notes(record)
@@ -251,6 +250,10 @@ def unsuited(job: Job) -> str | None:
     if problem and (not reason or job.stage.level == "participant"):
         raise problem
     return reason
+
+
+def _notes(job: Job) -> list[tuple[str, bool]]:
+    return [(note.text, note.warning) for note in job.journal.notes]
 
 
 def _drain(job: Job, publisher: Publisher) -> None:

@@ -86,6 +86,13 @@ def test_the_group_refuses_subjects_with_other_settings(trio, capsys):
     assert re.search(r"sub-03: .*other settings.*--global-signal", capsys.readouterr().err)
 
 
+def test_a_group_that_fails_still_names_the_missing_subjects(trio, capsys):
+    trio.run(*trio.flags, "--participant-label", "01")
+    trio.run(*trio.flags, "--participant-label", "03", "--global-signal")
+    assert trio.run("--stages", "covariance", level="group") == 65
+    assert "Excluded sub-02" in capsys.readouterr().err
+
+
 def test_the_group_never_mixes_our_results_with_those_in_the_input(trio, capsys):
     trio.run(*trio.flags, "--participant-label", "01", "02")
     (ours,) = trio.out.glob("sub-01/func/*_timeseries.tsv")
