@@ -11,6 +11,7 @@ N_PENALTIES = 60
 SMALLEST_PENALTY = 1e-3
 # Cross-validation stops once this many smaller penalties have all done worse than the best.
 PATIENCE = 6
+TALL = 2
 
 
 class CrossValidatedLasso(NamedTuple):
@@ -30,11 +31,40 @@ def lasso_path(
     the columns are. With ``max_size`` the path ends where more columns than that would enter,
     and there may be fewer rows than ``alphas``.
     """
-    penalties = len(X) * np.array(alphas, float)
+    return _path(_problem(X, y), alphas, max_size)
+
+
+class _Problem(NamedTuple):
+    """Columns, in rows, and a target with the inner products of ``n`` samples."""
+
+    columns: np.ndarray
+    y: np.ndarray
+    n: int
+
+
+def _problem(X: np.ndarray, y: np.ndarray) -> _Problem:
+    """With many more rows than columns, a square root of ``XᵀX`` stands in for ``X``."""
+    (n, p), X, y = X.shape, np.asarray(X, float), np.array(y, float)
+    if n > TALL * p:
+        from scipy.linalg import lapack, solve_triangular
+
+        factor, order, rank, _ = lapack.dpstrf(X.T @ X, lower=True)
+        if rank:
+            root, order = np.tril(factor[:, :rank]), order - 1
+            y = solve_triangular(root[:rank], (y @ X)[order[:rank]], lower=True)
+            X = root[np.argsort(order)].T
+    return _Problem(np.require(X.T, float, ["C", "W"]), y, n)
+
+
+def _path(
+    problem: _Problem, alphas: Sequence[float] | np.ndarray, max_size: int | None
+) -> np.ndarray:
+    columns, y, n = problem
+    penalties = n * np.array(alphas, float)
     if np.any(penalties <= 0) or np.any(np.diff(penalties) > 0):
         raise ValueError("alphas must be positive and in decreasing order.")
-    limit = min(X.shape) if max_size is None else min(max_size, *X.shape)
-    return _homotopy(np.require(X.T, float, ["C", "W"]), np.array(y, float), penalties, limit)
+    limit = min(columns.shape) if max_size is None else min(max_size, *columns.shape)
+    return _homotopy(columns, y, penalties, limit)
 
 
 def lasso_cv(
@@ -45,26 +75,26 @@ def lasso_cv(
     ``folds`` gives each row the number of its fold, from 0. Penalties at which a fold keeps
     more than ``max_size`` columns are not considered.
     """
-    X = np.asfortranarray(X, float)
     tests = [folds == fold for fold in range(folds.max() + 1)]
-    trains = [(np.compress(~test, X.T, axis=1).T, y[~test]) for test in tests]
+    trains = [_problem(X[~test], y[~test]) for test in tests]
+    whole, held_out = _problem(X, y), [(X[test], y[test]) for test in tests]
     # From here up every fit is zero, so that the empty model is always a candidate.
-    largest = max(np.abs(b @ A).max() / len(b) for A, b in [(X, y), *trains]) * (1 + 1e-9)
+    largest = max(np.abs(A @ b).max() / n for A, b, n in [whole, *trains]) * (1 + 1e-9)
     alphas = (largest or 1.0) * np.geomspace(1, SMALLEST_PENALTY, N_PENALTIES)
     limit = min(X.shape) if max_size is None else max_size
     size = 48
     while True:
-        paths = [lasso_path(*train, alphas, min(size, limit)) for train in trains]
+        paths = [_path(train, alphas, min(size, limit)) for train in trains]
         reached = min(map(len, paths))
         errors = sum(
-            np.sum((y[test] - path[:reached] @ X[test].T) ** 2, axis=1)
-            for test, path in zip(tests, paths, strict=True)
+            np.sum((b - path[:reached] @ A.T) ** 2, axis=1)
+            for (A, b), path in zip(held_out, paths, strict=True)
         )
         best = int(np.argmin(errors))
         if best + PATIENCE < reached or reached == len(alphas) or size >= limit:
             break
         size *= 3
-    coef = lasso_path(X, y, alphas[best : best + 1])[0]
+    coef = _path(whole, alphas[best : best + 1], None)[0]
     return CrossValidatedLasso(coef, alphas[best], np.stack([path[best] for path in paths]))
 
 
