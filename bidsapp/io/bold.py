@@ -7,9 +7,9 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from bidsapp.errors import BadData
+from bidsapp.errors import BadData, Unsuited
 from bidsapp.io.confounds import Nuisance, describe_cleaning, plan_nuisance
-from bidsapp.io.denoised import removed_signals
+from bidsapp.io.denoised import is_low_passed, removed_signals
 from bidsapp.io.events import Events, read_events
 from bidsapp.io.images import image_shape, open_image, read_mask, sampler_from
 from bidsapp.io.inputs import Input, by_subject
@@ -33,6 +33,8 @@ class Run:
     stored: Stored
     model: Nuisance
     timeline: Events
+    low_passed: bool = False
+    """Whether another tool's denoising filtered it. Only task models look."""
 
     @property
     def data(self) -> np.ndarray:
@@ -80,6 +82,14 @@ class Bold:
     def units(self) -> str:
         return "arbitrary units" if self.runs[0].stored.baseline is None else PERCENT
 
+    def refuse_low_passed(self, harm: str) -> None:
+        """For a test that models the noise in time; permuting labels needs no such model."""
+        if any(run.low_passed for run in self.runs):
+            raise Unsuited(
+                f"the denoised runs were low-pass filtered, which makes {harm}; give the "
+                "desc-preproc runs, or denoise without that filter"
+            )
+
 
 @dataclass(frozen=True)
 class BoldReader:
@@ -100,16 +110,20 @@ class BoldReader:
         subjects = by_subject(usable)
         self._check_room(subjects)
         stored = self._store([(source, plans[source.paths][0].keep) for source in usable])
+        filtered = set()
         for source in usable:
             if self.task_model and source.denoised:
                 nuisance, events = plans[source.paths]
-                plans[source.paths] = self._as_cleaned(source, stored, nuisance), events
+                if self._is_low_passed(source, stored, nuisance):
+                    filtered.add(source.paths)
+                else:
+                    plans[source.paths] = self._as_cleaned(source, stored, nuisance), events
 
         pools = [usable] if common and usable else list(subjects.values())
         moved = self._move([(pool, [stored[source.paths] for source in pool]) for pool in pools])
         found = {}
         for subject, sources in subjects.items():
-            runs = [Run(source, moved[source.paths], *plans[source.paths]) for source in sources]
+            runs = [Run(s, moved[s.paths], *plans[s.paths], s.paths in filtered) for s in sources]
             if len({run.stored.baseline is None for run in runs}) > 1:
                 raise BadData(
                     f"Some runs of sub-{subject} are centred and others are not, so their units "
@@ -154,6 +168,11 @@ class BoldReader:
         if reason:
             self.journal.exclude(source.name, reason)
         return None if reason else (nuisance, events)
+
+    def _is_low_passed(self, source: Input, stored: dict[tuple, Stored], own: Nuisance) -> bool:
+        if (key := ("low-passed", source.paths)) not in self.workspace.cache:
+            self.workspace.cache[key] = is_low_passed(mapped(stored[source.paths].path), own.keep)
+        return bool(self.workspace.cache[key])
 
     def _as_cleaned(self, source: Input, stored: dict[tuple, Stored], own: Nuisance) -> Nuisance:
         """A design must lose what denoising took from the data, or its effects come out small."""

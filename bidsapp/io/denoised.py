@@ -28,11 +28,11 @@ def removed_signals(data: np.ndarray, keep: np.ndarray) -> np.ndarray:
     """Orthonormal signals, besides the mean, of which no column holds any.
 
     They span the confounds and drifts that were regressed out. There are none if the columns
-    are too few to tell, or if a low-pass filter hides them.
+    are too few to tell. A low-pass filter hides them, so rule that out first.
     """
     count = int(keep.sum())
     none = np.zeros((len(keep), 0))
-    if data.shape[1] < COLUMNS_PER_VOLUME * count or is_low_passed(data, keep):
+    if data.shape[1] < COLUMNS_PER_VOLUME * count:
         return none
     series = _sample(data, keep, max(COLUMNS_PER_VOLUME * count, FEWEST_COLUMNS))
     gram = series @ series.T

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from nibabel.affines import apply_affine
+from scipy.signal import butter, sosfiltfilt
 
 from bidsapp.cli.main import main
 from bidsapp.io.images import open_image
@@ -222,6 +223,36 @@ def test_a_modulation_does_not_turn_a_common_response_into_a_difference(study):
         )
     assert ecdl(study, level="participant") == 0
     assert statmap(study.out, "p", "marginal")[FOCUS].min() > 0.05
+
+
+def test_low_passed_runs_stop_only_the_test_of_two_conditions(study, capsys):
+    rng, onsets = np.random.default_rng(0), np.arange(6.0, 220, 9)
+    events = pd.DataFrame({"onset": onsets, "duration": 0, "size": rng.normal(size=24)})
+    data = sosfiltfilt(butter(2, [0.01, 0.08], "band", fs=0.5, output="sos"), noise(120))
+    events["trial_type"] = rng.permutation(["a", "b"] * 12)
+    study.add_run(desc="denoised", data=data.astype("f4"), events=events)
+    assert ecdl(study, level="participant") == 65
+    assert "low-pass filtered" in capsys.readouterr().err
+    assert ecdl(study, "--ecdl-trial-target", "size", level="participant") == 0
+    assert study.run("--stages", "decoding", "--decoding-method", "ridge") == 0
+
+
+@pytest.mark.parametrize("stage", ["ecdl", "decoding"])
+def test_copies_of_one_map_are_refused(study, capsys, stage):
+    rng = np.random.default_rng(0)
+    table = {"participant_id": [f"sub-{n}" for n in range(8)], "age": range(8)}
+    study.write(study.root / "participants.tsv", pd.DataFrame(table))
+    first, second, *own = rng.normal(size=(10, *SHAPE))
+    for subject, values in enumerate(own):
+        for name, given in zip("abcd", (first, second, values, values), strict=True):
+            study.add_map(subject, given, f"task-t_{MNI}_contrast-{name}")
+    for flags, message in [
+        (("a", "b"), "All 8 subjects have identical maps"),
+        (("a", "--target", "age"), "All 8 subjects have identical maps"),
+        (("c", "d"), "the same map for c"),
+    ]:
+        assert study.run("--stages", stage, f"--{stage}-conditions", *flags, level="group") == 65
+        assert message in " ".join(capsys.readouterr().err.split())
 
 
 def test_a_slow_trial_target_is_filtered(study):

@@ -16,6 +16,7 @@ from bidsapp.methods.connectivity.series import LazyMap
 from bidsapp.methods.connectivity.shrinkage import PopulationShrinkage
 from bidsapp.numerics import spd
 from bidsapp.numerics.fanout import Mapper, RandomState
+from bidsapp.numerics.flipping import FreeRows, flipped_scores, noise_variances, ridge_hat
 from bidsapp.numerics.ranges import Interval
 from bidsapp.numerics.ridge import fit_ridge
 from bidsapp.numerics.significance import permutation_p
@@ -47,8 +48,12 @@ class ConnectomePrediction(Estimator):
     metric_ : str
         ``"balanced_accuracy"`` or ``"r2"``, the latter against the training subjects' mean.
     score_, chance_, pvalue_ : float
-        The p-value comes from shuffling the target within folds and fitting again.
+        The p-value comes from shuffling the target within folds and fitting again. With
+        covariates it comes from flipping the signs of what they leave of the connectomes.
+    tested_score_ : float
+        What the p-value tests: ``score_``, or with covariates a held-out partial correlation.
     null_scores_ : ndarray of shape (n_permutations,)
+        The tested score of each shuffle or flip.
     """
 
     parameter_ranges: ClassVar[dict[str, Any]] = {
@@ -87,18 +92,20 @@ class ConnectomePrediction(Estimator):
         rng = np.random.default_rng(self.random_state)
         folds = balanced_folds(np.arange(len(values)), coded, self.n_folds, rng)
         # Column 0 is the true target. Features never see it, so all columns share them.
-        targets = np.tile(coded[:, None], self.n_permutations + 1)
+        adjusted = nuisance.shape[1] > 1
+        targets = np.tile(coded[:, None], 1 if adjusted else self.n_permutations + 1)
         for _, test in folds:
             targets[test, 1:] = rng.permuted(targets[test, 1:], axis=0)
 
         predicted, baseline = np.empty_like(targets), np.empty(len(values))
-        self.folds_ = np.empty(len(values), int)
+        self.folds_, pooled = np.empty(len(values), int), np.zeros((len(values), len(values)))
         for number, gram in enumerate(self._grams(subjects, folds, mapper)):
             train, test = fold = folds[number]
             features = _coordinates(gram, nuisance, train)
             predict = _regress if groups is None else _classify
             predicted[test], baseline[test] = predict(features, targets, fold), coded[train].mean()
             self.folds_[test] = number
+            pooled += gram
 
         if groups is None:
             scores = 1 - np.sum((predicted - targets) ** 2, 0) / np.sum((coded - baseline) ** 2)
@@ -107,10 +114,25 @@ class ConnectomePrediction(Estimator):
             scores = np.sum((predicted == targets) / np.bincount(coded)[targets], 0) / len(groups)
             self.metric_, self.chance_ = "balanced_accuracy", 1 / len(groups)
             self.predictions_ = groups[predicted[:, 0]]
-        self.score_, self.null_scores_ = float(scores[0]), scores[1:]
-        reached = np.sum(self.null_scores_ >= self.score_ - 1e-12)
+        self.score_ = float(scores[0])
+        if adjusted:
+            columns = coded[:, None] if groups is None else values[:, None] == groups
+            scores = self._flip(pooled, nuisance, columns.astype(float), rng)
+        self.tested_score_, self.null_scores_ = float(scores[0]), scores[1:]
+        reached = np.sum(self.null_scores_ >= self.tested_score_ - 1e-9)
         self.pvalue_ = float(permutation_p(reached, self.n_permutations))
         return self
+
+    def _flip(
+        self, gram: np.ndarray, nuisance: np.ndarray, columns: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """A ridge model's held-out partial correlation with the target, then that of each flip."""
+        rows = FreeRows.find(gram, nuisance)
+        # A connectome that varies little may only have been shrunk more, for want of volumes.
+        targets = rows.targets(columns, rows.signs(self.n_permutations, rng), weighted=False)
+        gram, folds = rows.gram(gram), rows.folds(self.folds_)
+        guesses = [targets[..., fold[0]] @ ridge_hat(gram[:, fold[0]], fold) for fold in folds]
+        return flipped_scores(targets, folds, guesses)
 
     def _grams(self, subjects: Subjects, folds: list[Fold], mapper: Mapper) -> Iterator[np.ndarray]:
         """For each fold, the inner products of all subjects' tangent vectors."""
@@ -157,7 +179,11 @@ def _coordinates(gram: np.ndarray, nuisance: np.ndarray, train: np.ndarray) -> n
     """As few columns as subjects, with these inner products, less what covariates explain."""
     values, vectors = np.linalg.eigh(gram)
     points = vectors * np.sqrt(np.maximum(values, 0))
-    points -= nuisance @ np.linalg.lstsq(nuisance[train], points[train])[0]
+    weights = np.ones((len(train), 1))
+    if nuisance.shape[1] > 1:
+        # An unweighted fit leaves a trace of the covariates in noisy subjects, which predicts.
+        weights[:, 0] = noise_variances(gram[np.ix_(train, train)], nuisance[train]) ** -0.5
+    points -= nuisance @ np.linalg.lstsq(weights * nuisance[train], weights * points[train])[0]
     return points / np.sqrt(np.mean(np.sum(points[train] ** 2, axis=1)) + 1e-300)
 
 

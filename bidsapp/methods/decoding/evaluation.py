@@ -3,44 +3,28 @@
 import warnings
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.linalg import matrix_rank
 from numpy.typing import ArrayLike
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import confusion_matrix
 from sklearn.utils.validation import check_X_y
 
 from bidsapp.methods.decoding.base import FLOATS, Decoder
-from bidsapp.methods.decoding.quick import QuickDecoder
-from bidsapp.methods.decoding.scheme import Scheme, fold_numbers, plan_scheme, without_covariates
+from bidsapp.methods.decoding.covariates import Covariates
+from bidsapp.methods.decoding.fitting import Fitting
+from bidsapp.methods.decoding.permutation import PermutationTest, Validation, permutation_test
+from bidsapp.methods.decoding.scheme import Scheme, fold_numbers, plan_scheme
 from bidsapp.methods.decoding.scores import balanced_accuracy, correlation
 from bidsapp.methods.decoding.targets import Classes, Targets
-from bidsapp.numerics.domain import as_domain
 from bidsapp.numerics.fanout import Mapper, RandomState, spawn_seeds
 from bidsapp.numerics.ranges import Interval, check_range
-from bidsapp.numerics.significance import permutation_p
 from bidsapp.numerics.splits import Fold, TooFewSamples
 
 FEWEST_TRAINING_SAMPLES = 3
-
-
-class PermutationTest(NamedTuple):
-    """The score of the tested decoder on the true labels, and on each shuffle."""
-
-    score: float
-    shuffled: np.ndarray
-    n_distinct: int
-    """How many of the shuffles differ. A design that allows few cannot give a small p."""
-    rotated: bool = False
-    """Whether the labels were rotated in time, since successive ones are alike."""
-
-    @property
-    def p_value(self) -> float:
-        return permutation_p(int(np.sum(self.shuffled >= self.score - 1e-9)), len(self.shuffled))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +46,8 @@ class CrossDecoding:
         With ``p_value``.
     model : Decoder
         Fitted to all samples, for its weights.
+    covariates : Covariates or None
+        With the weight of each sample in the fits to them.
     """
 
     score: float
@@ -72,6 +58,7 @@ class CrossDecoding:
     confusion: pd.DataFrame | None
     test: PermutationTest | None
     model: Decoder
+    covariates: Covariates | None = None
 
 
 def cross_decode(
@@ -106,7 +93,9 @@ def cross_decode(
     gap : float, default=20
         Samples this close in time to a held-out block are not trained on.
     covariates : array-like of shape (n_samples, n_covariates), optional
-        Numbers that are regressed out of ``X``, by a fit to each fold's training samples.
+        Numbers that are regressed out of ``X``, by a fit to each fold's training samples in
+        which noisy ones weigh less. Where each group has one label, the test then flips the signs
+        of what they leave of the maps. Elsewhere it shuffles, and is then only approximate.
     max_folds : int, default=20
         With more groups than this, several are left out at a time.
     n_permutations : int, default=999
@@ -114,7 +103,7 @@ def cross_decode(
     refit : bool, default=False
         Whether the test repeats ``decoder`` itself, at ``n_permutations`` times the cost.
         Otherwise it scores the true and the shuffled labels alike by the better of two quick
-        ridge decoders. Both are exact tests of whether the data carry the labels.
+        ridge decoders. Both test whether the data carry the labels.
     random_state : int, Generator or None, default=0
     mapper : callable
         Runs the folds and the shuffles, like the built-in ``map``.
@@ -138,75 +127,26 @@ def cross_decode(
 
     # Inner folds cut a single group into blocks by position, so it is put in order of time.
     order = np.arange(count) if when is None else np.lexsort((when, numbers))
-    fitting = _Fitting(decoder, data, numbers, nuisance, np.argsort(order))
+    weighted = None if nuisance is None else Covariates.weighted(nuisance, data)
+    fitting = Fitting(decoder, data, numbers, weighted, np.argsort(order))
     *fits, model = mapper(partial(fitting.fit, labels), [*scheme.folds, None])
     if unconverged := sum(not converged for _, converged in fits):
         message = f"The decoder did not converge in {unconverged} of {len(fits)} folds."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    predictions, folds = _in_order(scheme, [own for own, _ in fits]), fold_numbers(scheme.folds)
+    predictions, folds = scheme.in_order([own for own, _ in fits]), fold_numbers(scheme.folds)
     scorer: Any = balanced_accuracy if classes else partial(correlation, folds=folds)
     score, test = float(scorer(labels, predictions)), None
     if n_permutations:
         if when is not None:
             scheme = scheme.keeping_order(targets.coded(), when)
-        shuffles = scheme.shuffles(n_permutations, shuffle_seed)
-        if refit:
-            guesses = np.stack(list(mapper(partial(fitting.predict, scheme), labels[shuffles])))
-            scores = np.r_[score, scorer(labels[shuffles], guesses)]
-        else:
-            scores = _quick_scores(fitting, targets, scheme, shuffles, scorer, mapper)
-        n_distinct = len({targets.values[shuffle].tobytes() for shuffle in shuffles})
-        test = PermutationTest(float(scores[0]), scores[1:], n_distinct, bool(scheme.cycles))
+        validation = Validation(fitting, scheme, labels, targets, scorer, score if refit else None)
+        test = permutation_test(validation, n_permutations, shuffle_seed, mapper)
     table = pd.DataFrame([_fold_row(classes, labels, predictions, fold) for fold in scheme.folds])
     chance, confusion = 0.0, None
     if isinstance(targets, Classes):
         counts = confusion_matrix(labels, predictions, labels=targets.names)
         chance, confusion = 1 / len(counts), pd.DataFrame(counts, targets.names, targets.names)
-    return CrossDecoding(score, chance, table, predictions, folds, confusion, test, model)
-
-
-@dataclass(frozen=True)
-class _Fitting:
-    """All that fitting a fold needs but the labels."""
-
-    decoder: Decoder
-    data: np.ndarray
-    groups: np.ndarray
-    covariates: np.ndarray | None
-    ranks: np.ndarray
-
-    def fit(self, labels: np.ndarray, fold: Fold | None) -> Any:
-        """A fold's predictions and whether it converged; without one, the model of all samples."""
-        train = np.arange(len(labels)) if fold is None else fold[0]
-        train = train[np.argsort(self.ranks[train])]
-        data = without_covariates(self.data, self.covariates, train)
-        model = clone(self.decoder).fit(data[train], labels[train], self.groups[train])
-        return model if fold is None else (model.predict(data[fold[1]]), model.converged_)
-
-    def predict(self, scheme: Scheme, labels: np.ndarray) -> np.ndarray:
-        return _in_order(scheme, [self.fit(labels, fold)[0] for fold in scheme.folds])
-
-
-def _quick_scores(
-    fitting: _Fitting,
-    targets: Targets,
-    scheme: Scheme,
-    shuffles: np.ndarray,
-    scorer: Any,
-    mapper: Mapper,
-) -> np.ndarray:
-    """The quick decoder's score on the true labels, then on each shuffle."""
-    mask = getattr(fitting.decoder, "mask", None)
-    domain = None if mask is None else as_domain(mask)
-    quick = QuickDecoder.prepare(fitting.data, domain, fitting.covariates)
-    shuffles = np.vstack([np.arange(shuffles.shape[1], dtype=np.int32), shuffles])
-    guesses = list(mapper(partial(quick.predict, targets, shuffles), scheme.folds))
-    return scorer(targets.values[shuffles], _in_order(scheme, guesses)).max(axis=0)
-
-
-def _in_order(scheme: Scheme, parts: list[np.ndarray]) -> np.ndarray:
-    rows = np.concatenate([test for _, test in scheme.folds])
-    return np.concatenate(parts, axis=-1)[..., np.argsort(rows)]
+    return CrossDecoding(score, chance, table, predictions, folds, confusion, test, model, weighted)
 
 
 def _one_each(name: str, values: ArrayLike, count: int) -> np.ndarray:

@@ -4,18 +4,19 @@ Holding one decoder's predictions fixed and shuffling the test labels would be q
 and wrong: each fold's test labels train the other folds, which widens the true distribution.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import linalg
 
+from bidsapp.methods.decoding.covariates import Covariates, without_covariates
 from bidsapp.methods.decoding.features import pool, standardise
 from bidsapp.methods.decoding.kernels import centred_gram
-from bidsapp.methods.decoding.scheme import without_covariates
 from bidsapp.methods.decoding.targets import Classes, Targets
 from bidsapp.numerics.domain import Domain
 from bidsapp.numerics.fanout import chunks
+from bidsapp.numerics.flipping import FreeRows, ridge_hat
 from bidsapp.numerics.rena import rena
 from bidsapp.numerics.splits import Fold
 
@@ -34,10 +35,10 @@ class QuickDecoder:
     gram: np.ndarray
     clusters: np.ndarray
     """Of shape (n_samples, n_clusters)."""
-    covariates: np.ndarray | None
+    covariates: Covariates | None
 
     @classmethod
-    def prepare(cls, X: np.ndarray, domain: Domain | None, covariates: np.ndarray | None) -> Self:
+    def prepare(cls, X: np.ndarray, domain: Domain | None, covariates: Covariates | None) -> Self:
         columns, _, factors = standardise(X)
         gram = (columns.T @ columns).astype(float)
         if len(columns) <= N_CLUSTERS:
@@ -51,33 +52,54 @@ class QuickDecoder:
 
     def predict(self, targets: Targets, shuffles: np.ndarray, fold: Fold) -> np.ndarray:
         """Both models' predictions, of shape (2, n_shuffles, n_test)."""
-        train, test = fold
+        train, gram = fold[0], self.gram
         coded = targets.coded().astype(np.float32)
-        hat = self._hat(fold)
-        clusters = without_covariates(self.clusters, self.covariates, train)
-        clusters = clusters - clusters[train].mean(axis=0)
-        clusters /= np.sqrt(np.sum(clusters[train] ** 2, axis=0)) + np.float32(1e-6)
-        known, unknown = clusters[train].T.copy(), clusters[test].T.copy()
-        size = max(coded.shape[1] * len(known), N_SELECTED * len(train))
-        parts = []
-        for batch in chunks(len(shuffles), max(1, BATCH_VALUES // size)):
-            labels = coded[shuffles[batch][:, train]].transpose(0, 2, 1)
-            flat = labels.reshape(-1, len(train))
-            dense = (flat @ hat).reshape(*labels.shape[:2], -1)
-            effects = (flat @ known.T).reshape(*labels.shape[:2], -1)
-            decisions = np.stack([dense, _selected_ridge(effects, known, unknown)])
-            parts.append(_read(targets, decisions))
-        return np.concatenate(parts, axis=1)
-
-    def _hat(self, fold: Fold) -> np.ndarray:
-        """The matrix that takes training labels to test decisions."""
-        (train, test), gram = fold, self.gram
         for _ in range(2):
             gram = without_covariates(gram, self.covariates, train).T
-        gram = centred_gram(gram, train)
-        penalty = np.trace(gram[train]) / len(train) or 1.0
-        system = gram[train] + penalty * np.eye(len(train))
-        return linalg.solve(system, gram[test].T, assume_a="pos").astype(np.float32)
+        clusters = without_covariates(self.clusters, self.covariates, train)
+        batches = _decisions(
+            centred_gram(gram, train),
+            clusters - clusters[train].mean(axis=0),
+            fold,
+            lambda batch: coded[shuffles[batch][:, train]].transpose(0, 2, 1),
+            (len(shuffles), coded.shape[1]),
+        )
+        return np.concatenate([_read(targets, decisions) for decisions in batches], axis=1)
+
+    def of_rows(self, rows: FreeRows) -> Self:
+        """The decoder of these combinations of its samples."""
+        clusters = (rows.rotation @ self.clusters).astype(np.float32)
+        return type(self)(rows.gram(self.gram), clusters, None)
+
+    def regress(self, targets: np.ndarray, fold: Fold) -> np.ndarray:
+        """Both models' decisions, with no intercept, for targets (n_flips, n_maps, n_samples)."""
+        batches = _decisions(
+            self.gram[:, fold[0]],
+            self.clusters,
+            fold,
+            lambda batch: targets[batch][..., fold[0]],
+            targets.shape[:2],
+        )
+        return np.concatenate(list(batches), axis=1)
+
+
+def _decisions(
+    gram: np.ndarray,
+    clusters: np.ndarray,
+    fold: Fold,
+    training_labels: Callable[[slice], np.ndarray],
+    shape: tuple[int, ...],
+) -> Iterator[np.ndarray]:
+    """Arrays (2, n_shuffles, n_maps, n_test), for a batch of shuffles at a time."""
+    (train, test), (n_shuffles, n_maps), hat = fold, shape, ridge_hat(gram, fold)
+    clusters = clusters / (np.sqrt(np.sum(clusters[train] ** 2, axis=0)) + np.float32(1e-6))
+    known, unknown = clusters[train].T.copy(), clusters[test].T.copy()
+    size = max(n_maps * len(known), N_SELECTED * len(train))
+    for batch in chunks(n_shuffles, max(1, BATCH_VALUES // size)):
+        flat = training_labels(batch).reshape(-1, len(train))
+        dense = (flat @ hat).reshape(-1, n_maps, len(test))
+        effects = (flat @ known.T).reshape(-1, n_maps, len(known))
+        yield np.stack([dense, _selected_ridge(effects, known, unknown)])
 
 
 def _selected_ridge(effects: np.ndarray, known: np.ndarray, unknown: np.ndarray) -> np.ndarray:

@@ -44,6 +44,11 @@ class Scheme:
         serial = alike > max(limit, 0) * sum(np.sum(own**2) for own in centred)
         return replace(self, cycles=cycles) if serial else self
 
+    def in_order(self, parts: list[np.ndarray]) -> np.ndarray:
+        """The folds' predictions, which have samples on the last axis, in the samples' order."""
+        rows = np.concatenate([test for _, test in self.folds])
+        return np.concatenate(parts, axis=-1)[..., np.argsort(rows)]
+
     def shuffles(self, count: int, random_state: RandomState) -> np.ndarray:
         """Indices of shape (count, n_samples): ``y[row]`` is one shuffle of the labels."""
         rng = np.random.default_rng(random_state)
@@ -95,15 +100,3 @@ def plan_scheme(
     n_folds = max(2, min(int(most), max_folds, MOST_BALANCED_FOLDS))
     folds = balanced_folds(groups, values, n_folds, np.random.default_rng(random_state))
     return Scheme(folds, groups, fold_numbers(folds))
-
-
-def without_covariates(
-    data: np.ndarray, covariates: np.ndarray | None, train: np.ndarray
-) -> np.ndarray:
-    """All rows of ``data``, less what the covariates predict by a fit to the training rows."""
-    if covariates is None:
-        return data
-    centred = covariates - covariates[train].mean(axis=0)
-    centred /= np.where(np.ptp(centred[train], axis=0), centred[train].std(axis=0), np.inf)
-    slopes = np.linalg.pinv(centred[train], rcond=1e-8).astype(data.dtype) @ data[train]
-    return data - centred.astype(data.dtype) @ slopes

@@ -118,6 +118,16 @@ class TrialResponses(Estimator):
             rows[~estimable] = np.nan
         return responses
 
+    def filters(
+        self,
+        n_volumes: Sequence[int],
+        events: Sequence[pd.DataFrame],
+        confounds: Sequence[Any] | None = None,
+    ) -> np.ndarray:
+        """The weight in each trial's map of each volume of its run, for the subject's HRF."""
+        impulses = [np.eye(count, max(n_volumes), dtype=np.float32) for count in n_volumes]
+        return self.transform(impulses, events, confounds)
+
     def _check(self, runs: Sequence[Any], events: Any, confounds: Any) -> list[Run]:
         self.check_parameters()
         if not isinstance(events, pd.DataFrame):

@@ -8,7 +8,7 @@ from bidsapp.methods.inference.estimators import (
     MultiSplit,
 )
 from bidsapp.methods.inference.marginal import MarginalTest, Relevance, cross_relevance
-from bidsapp.methods.inference.serial import prewhiten
+from bidsapp.methods.inference.serial import average_streaks, prewhiten
 
 __all__ = [
     "CDL",
@@ -20,6 +20,7 @@ __all__ = [
     "MarginalTest",
     "MultiSplit",
     "Relevance",
+    "average_streaks",
     "cross_relevance",
     "prewhiten",
 ]

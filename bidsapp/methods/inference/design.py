@@ -5,14 +5,16 @@ the covariates are rotated away, which costs a row each and leaves the others un
 residuals would not be, and would leak from fold to fold.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import linalg
+from scipy import linalg, sparse
 
 from bidsapp.numerics.fanout import chunks
+from bidsapp.numerics.flipping import noise_variances, uncorrelated_residuals
 
 MIN_ROWS = 4
 COLUMNS_PER_CHUNK = 2048
@@ -20,6 +22,11 @@ COLUMNS_PER_CHUNK = 2048
 # below the second, samples are compared within their group only.
 MOSTLY_BETWEEN = 0.9
 MOSTLY_WITHIN = 0.5
+# Removing covariates mixes a noisy row into the others, by a share that falls with their number.
+MOST_WEIGHTED_ROWS = 1000
+FEWEST_COLUMNS_FOR_NOISE = 50
+# Variances within this factor of each other count as equal.
+EVEN_NOISE = 3
 
 
 class Rows(NamedTuple):
@@ -38,10 +45,12 @@ def prepare_rows(
     covariates: ArrayLike | None,
     *,
     independent: bool,
+    plain_mean: bool = False,
 ) -> tuple[Rows, np.ndarray]:
     """The rows to test, and the spread of each column of ``X``: 0 if it is not part of them.
 
-    With ``independent``, each group is reduced to a single row.
+    With ``independent``, each group is reduced to a single row. Rows of unequal noise are
+    brought to one level; with ``plain_mean``, only if there are covariates to remove.
     """
     X, target = np.asarray(X), _numeric_target(y)
     if X.ndim != 2 or len(X) != len(target):
@@ -49,21 +58,29 @@ def prepare_rows(
     nuisance = _nuisance(covariates, len(target))
     codes = np.arange(len(target)) if groups is None else _group_codes(groups, len(target))
     combination, codes = _combine_groups(target, codes, independent)
-    left, strengths, _ = linalg.svd(combination @ nuisance, full_matrices=False)
-    rank = np.count_nonzero(strengths > 1e-8)
-    # Householder reflections change each remaining row only a little, so it keeps its group.
-    combination = linalg.qr(left[:, :rank])[0][:, rank:].T @ combination if rank else combination
-    codes = np.unique(codes[rank:], return_inverse=True)[1]
+    if not np.isfinite([X.min(initial=0), X.max(initial=0)]).all():
+        raise ValueError("X contains NaN or infinite values.")
+    basis = _basis(combination @ nuisance)
+    weighed = basis.shape[1] > plain_mean and X.shape[1] >= FEWEST_COLUMNS_FOR_NOISE
+    if weighed and len(np.unique(codes)) == len(codes) <= MOST_WEIGHTED_ROWS:
+        combination = sparse.diags_array(_row_weights(X, nuisance, combination)) @ combination
+        basis = _basis(combination @ nuisance)
+    # Each remaining row changes only a little, so it keeps its group and its level of noise.
+    codes = np.unique(codes[uncorrelated_residuals(basis, basis)[1]], return_inverse=True)[1]
+
+    def combine(values: np.ndarray) -> np.ndarray:
+        return uncorrelated_residuals(basis, combination @ values)[0]
+
     if len(codes) < MIN_ROWS or not codes.any():
         raise ValueError(
             f"Too few observations: {len(codes)} are left once groups, the mean and covariates "
             f"are accounted for, and at least {MIN_ROWS} from two groups are needed."
         )
-    target = combination @ target
+    target = combine(target)
     spread = np.sqrt(np.mean(target**2))
     if spread < 1e-6:
         raise ValueError("The covariates explain the whole target, which leaves nothing to test.")
-    columns, spreads = _standardised_columns(X, combination.astype(np.float32))
+    columns, spreads = _standardised_columns(X, combine, len(target))
     dependent = codes.max() + 1 < len(codes)
     return Rows(columns, target / spread, codes if dependent else None), spreads
 
@@ -111,42 +128,55 @@ def _group_codes(groups: ArrayLike, n_samples: int) -> np.ndarray:
 
 def _combine_groups(
     y: np.ndarray, codes: np.ndarray, independent: bool
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[sparse.csr_array, np.ndarray]:
     """The weight of each sample in each row, and the group of each row."""
-    members = codes == np.arange(codes.max() + 1)[:, None]
-    averaging = members / members.sum(axis=1, keepdims=True)
+    sizes, samples = np.bincount(codes), np.arange(len(y))
+    averaging = sparse.csr_array((1 / sizes[codes], (codes, samples)))
     means = (averaging @ y)[codes]
     between = np.mean(means**2)
     if between > MOSTLY_BETWEEN or (between > MOSTLY_WITHIN and independent):
-        return averaging, np.arange(len(members))
+        return averaging, np.arange(len(sizes))
     if between > MOSTLY_WITHIN:
-        return np.eye(len(y)), codes
+        return sparse.eye_array(len(y), format="csr"), codes
     if independent:
-        contrasts = members * (y - means)
-        norms = np.linalg.norm(contrasts, axis=1)
-        varies = norms > 1e-8
-        return contrasts[varies] / norms[varies, None], np.flatnonzero(varies)
-    sizes = members.sum(axis=1)
-    contrasts = np.zeros((len(y) - len(sizes), len(y)))
-    row_codes = np.repeat(np.arange(len(sizes)), sizes - 1)
-    for group in np.flatnonzero(sizes > 1):
-        contrasts[np.ix_(row_codes == group, members[group])] = linalg.helmert(sizes[group])
-    return contrasts, row_codes
+        norms = np.sqrt(np.bincount(codes, (y - means) ** 2))
+        varies = np.flatnonzero(norms > 1e-8)
+        weights = (y - means) / np.maximum(norms, 1e-8)[codes]
+        return sparse.csr_array((weights, (codes, samples)))[varies], varies
+    contrasts = sparse.block_diag([linalg.helmert(size) for size in sizes], "csc")
+    positions = np.argsort(np.argsort(codes, kind="stable"))
+    return sparse.csr_array(contrasts[:, positions]), np.repeat(np.arange(len(sizes)), sizes - 1)
 
 
-def _standardised_columns(X: np.ndarray, combination: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _basis(nuisance: np.ndarray) -> np.ndarray:
+    left, strengths, _ = linalg.svd(nuisance, full_matrices=False)
+    return left[:, strengths > 1e-8]
+
+
+def _row_weights(X: np.ndarray, nuisance: np.ndarray, combination: sparse.csr_array) -> np.ndarray:
+    """The factors that bring the rows to one level of noise, found without the target."""
+    sample = X[:, :: max(X.shape[1] // COLUMNS_PER_CHUNK, 1)].astype(float)
+    sample = combination @ (sample - sample[0])
+    sample /= np.maximum(np.abs(sample).max(axis=0), np.finfo(float).tiny)
+    sample /= np.maximum(sample.std(axis=0), 1e-8)
+    variances = noise_variances(sample @ sample.T, np.round(combination @ nuisance, 10))
+    even = variances.max() < EVEN_NOISE * variances.min()
+    return np.ones(len(sample)) if even else variances**-0.5
+
+
+def _standardised_columns(
+    X: np.ndarray, combine: Callable[[np.ndarray], np.ndarray], n_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
     """One float32 copy, made a few columns at a time."""
-    columns = np.empty((len(combination), X.shape[1]), np.float32)
+    columns = np.empty((n_rows, X.shape[1]), np.float32)
     spreads = np.zeros(X.shape[1])
     kept = 0
     for chunk in chunks(X.shape[1], COLUMNS_PER_CHUNK):
         block = X[:, chunk].astype(float)
-        if not np.isfinite(block).all():
-            raise ValueError("X contains NaN or infinite values.")
-        # Offsets and units go before the precision drops. The combination cancels constants.
+        # The combination cancels constants, but not their rounding errors.
         block -= block[0].copy()
         units = np.maximum(np.abs(block).max(axis=0), np.finfo(float).tiny)
-        block = combination @ (block / units).astype(np.float32)
+        block = combine(block / units)
         spread = np.sqrt(np.mean(block**2, axis=0))
         keep = spread > 1e-5
         spreads[chunk] = keep * spread * units

@@ -35,7 +35,8 @@ class MarginalTest(Estimator):
 
     The maximum's null distribution comes from flipping the signs of independent rows, once the
     mean and covariates are removed (Winkler et al., 2014). For two conditions in each subject
-    this is the paired t-test, with the conditions swapped in random subjects.
+    this is the paired t-test, with the conditions swapped in random subjects. With
+    covariates, rows whose noise differs much are weighted by its inverse.
 
     Parameters
     ----------
@@ -74,7 +75,7 @@ class MarginalTest(Estimator):
     ) -> Self:
         """Test each column of ``X``. The arguments are those of :meth:`ECDL.fit`."""
         self.check_parameters()
-        rows, spreads = prepare_rows(X, y, groups, covariates, independent=True)
+        rows, spreads = prepare_rows(X, y, groups, covariates, independent=True, plain_mean=True)
         (n, p), tested = rows.X.shape, spreads > 0
         # The pooled t rises with the correlation over this factor, which no flip changes.
         ratios = np.median(spreads[tested]) / spreads[tested]

@@ -43,6 +43,19 @@ def noise_level(rows: Rows, coef: np.ndarray) -> tuple[float, int]:
     return float(np.linalg.norm(rows.y - rows.X @ coef) / np.sqrt(dof)), dof
 
 
+def unequal_noise(residuals: np.ndarray, weights: np.ndarray) -> float:
+    """The factor on standard errors, where the rows that weigh most are also the noisiest.
+
+    That happens when a site's maps and targets both vary more than the rest. It is the sandwich
+    of White (1980), pooled over the estimates, whose ``weights`` are in columns.
+    """
+    squares = weights**2
+    shares = squares @ (1 / np.maximum(squares.sum(axis=0), np.finfo(float).tiny))
+    if not (expected := np.mean(residuals**2) * shares.sum()):
+        return 1.0
+    return max(float(np.sqrt(residuals**2 @ shares / expected)), 1.0)
+
+
 def desparsified_lasso(rows: Rows, fraction: float | None, rng: np.random.Generator) -> Estimates:
     """Remove the lasso's bias along what is unique to each column."""
     X, y, groups = rows
@@ -52,14 +65,15 @@ def desparsified_lasso(rows: Rows, fraction: float | None, rng: np.random.Genera
     folds = deal_folds(rows, N_FOLDS, rng)
     pilot = pilot_lasso(rows, folds)
     sigma, dof = noise_level(rows, pilot.coef)
+    # A fit absorbs the noise of the rows that weigh most, and that which a group's rows share.
+    held_out = pilot.fold_coefs[folds]
+    residuals = y - np.sum(X * held_out, axis=1)
     if groups is None:
-        coef, errors = pilot.coef + (y - X @ pilot.coef) @ scores, sigma * norms
+        coef = pilot.coef + (y - X @ pilot.coef) @ scores
+        errors = sigma * norms * unequal_noise(residuals, scores)
         dofs = np.full(len(coef), dof)
     else:
-        # A fit absorbs the noise that a group's rows share, so residuals come from the folds
-        # that left the group out. Their sums by group are independent (Liang and Zeger, 1986).
-        held_out = pilot.fold_coefs[folds]
-        residuals = y - np.sum(X * held_out, axis=1)
+        # The residuals' sums by group are independent (Liang and Zeger, 1986).
         members = groups == np.arange(groups.max() + 1)[:, None]
         sums = (members * residuals) @ scores
         coef = np.sum(scores * X * held_out, axis=0) + sums.sum(axis=0)
@@ -101,6 +115,7 @@ def corrected_ridge(rows: Rows, rng: np.random.Generator) -> Estimates:
     projection = hat @ rows.X
     np.fill_diagonal(projection, 0)
     coef = hat @ rows.y - projection @ pilot
+    sigma *= unequal_noise(rows.y - rows.X @ pilot, hat.T)
     # In units of the noise, so that the result does not depend on those of the target.
     bias = sigma * np.abs(projection).max(axis=1) * (np.log(p) / n) ** 0.45
     shrunk = np.sign(coef) * np.maximum(np.abs(coef) - bias, 0)
@@ -120,7 +135,9 @@ def single_split(rows: Rows, rng: np.random.Generator) -> Evidence:
         design = X[np.ix_(testing, selected)]
         hat = np.linalg.pinv(design)
         coef, dof = hat @ y[testing], len(testing) - count
-        sigma = np.linalg.norm(y[testing] - design @ coef) / np.sqrt(dof)
+        residuals = y[testing] - design @ coef
+        held_out = residuals / np.maximum(1 - np.sum(design * hat.T, axis=1), 1e-6)
+        sigma = np.linalg.norm(residuals) / np.sqrt(dof) * unequal_noise(held_out, X[testing])
         found = Estimates(coef, sigma * np.linalg.norm(hat, axis=1), dof).evidence()
         signs[selected], pvalues[selected], corrected[selected], _ = found
     return Evidence(signs, pvalues, corrected)

@@ -109,8 +109,13 @@ def target_text(options: Options, analyses: list[str], target: str, covariates: 
         for name in ANALYSES
         if name in analyses
     )
+    flips = (
+        "For the prediction, each permutation flipped the signs of what the covariates left of "
+        "the noise-weighted connectomes (Winkler et al., 2014), and the score tested was a ridge "
+        "model's held-out partial correlation with the target."
+    )
     start = f"Connectomes, estimated as below, were related to the variable {target}{adjusted}."
-    return " ".join([start, *details])
+    return " ".join([start, *details, *[flips] * (bool(covariates) and "prediction" in analyses)])
 
 
 STAGES = (

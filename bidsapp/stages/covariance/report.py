@@ -23,6 +23,7 @@ SCORE_NAMES = {
     "balanced_accuracy": "Balanced accuracy",
     "r2": "R²",
     "chance": "Chance",
+    "partial_correlation": "Partial correlation",
     "fitted_to": "Connectomes fitted to",
 }
 
@@ -44,11 +45,17 @@ def report(results: Results) -> Iterator[Block]:
     for information in results.find("networks", desc="information"):
         yield _information(information)
     for scores in results.find("scores", desc="prediction"):
+        partial = "partial_correlation" in scores.table()
+        tested = (
+            "the permutation p-value of the partial correlation"
+            if partial
+            else "its permutation p-value"
+        )
         yield Heading(f"Predicting {scores.metadata['Target']}")
         yield Table(
             scores.table().rename(columns=SCORE_NAMES),
             f"Held-out score over {scores.metadata['Subjects']} subjects{_adjusted(scores)}, with "
-            "its permutation p-value. The target never enters the connectomes.",
+            f"{tested}. The target never enters the connectomes.",
         )
     for test in results.find("edges"):
         yield from _edge_test(test, regions)

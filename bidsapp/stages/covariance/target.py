@@ -139,6 +139,8 @@ def _prediction(
                 "fitted_to": "training subjects" if isinstance(estimator, Inductive) else "all",
             }
         )
+        if (covariates.nunique() > 1).any():
+            scores[-1]["partial_correlation"] = model.tested_score_
         columns = {"fold": model.folds_ + 1, "observed": target, "predicted": model.predictions_}
         keys = {"estimator": name, "participant_id": cohort.participant_ids}
         predictions.append(pd.DataFrame(keys | columns))

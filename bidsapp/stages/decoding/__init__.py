@@ -98,7 +98,7 @@ def _methods_text(options: Options) -> str:
         tested = "this decoder" if options.refit else "the better of two ridge decoders"
         text += (
             f" The p-value compares the cross-validated score of {tested} with those of "
-            f"{options.permutations} permutations of the labels, for each of which the whole "
+            f"{options.permutations} permutations, for each of which the whole "
             "cross-validation was repeated."
         )
     if options.stability:

@@ -46,8 +46,10 @@ def _verdict(summary: pd.Series) -> str:
 
 def _scores(results: Results, summary: pd.Series, about: dict[str, Any], measure: str) -> Figure:
     folds, shuffles = results.one("scores").table(), results.find("permutations")
+    flipped, quick = "Permutation" in about, about["TestedDecoder"] != about["Decoder"]
+    partial = flipped and quick
     figure, panels = new_figure(
-        1, 1 + len(shuffles), title="Held-out scores", sharey=True, squeeze=False
+        1, 1 + len(shuffles), title="Held-out scores", sharey=not partial, squeeze=False
     )
     axes = panels[0, 0]
     axes.plot(folds["fold"], folds[summary["measure"]], "o", clip_on=False, label="One fold")
@@ -61,19 +63,24 @@ def _scores(results: Results, summary: pd.Series, about: dict[str, Any], measure
         # Accuracies come in steps, which bins of any other width would turn into a comb.
         levels = np.unique(scores)
         step = np.diff(levels).min(initial=0.05)
-        width = step * np.ceil((0.015 if summary["chance"] else 0.05) / step)
+        width = step * np.ceil((0.015 if summary["chance"] and not partial else 0.05) / step)
         bins = np.arange(levels[0] - step / 2, levels[-1] + width, width)
-        axes.hist(scores, bins, orientation="horizontal", color="0.6", label="Shuffled labels")
+        label = "Flipped maps" if flipped else "Shuffled labels"
+        axes.hist(scores, bins, orientation="horizontal", color="0.6", label=label)
         axes.axhline(summary["tested_score"], color="C1", label="True labels")
-        axes.set_xlabel(f"Shuffles (decoder: {about['TestedDecoder']})")
-        caption += f" Right: the permutation test, with {len(scores)} shuffles."
-        if about["TestedDecoder"] != about["Decoder"]:
+        kind = "Sign flips" if flipped else "Shuffles"
+        axes.set_xlabel(f"{kind} (decoder: {about['TestedDecoder']})")
+        if partial:
+            axes.set(ylabel="Partial correlation", ylim=(-1.02, 1.02))
+        caption += f" Right: the permutation test, with {len(scores)} {kind.lower()}."
+        if quick:
             caption += (
-                " It scores true and shuffled labels alike by the better of two quick ridge "
-                "decoders, so shuffles centre above chance."
+                " It scores the true and the permuted data alike by the better of two quick ridge "
+                "decoders, so permutations centre above chance."
             )
     for number, axes in enumerate(panels[0]):
-        axes.axhline(summary["chance"], color="0.2", ls="--", label=None if number else "Chance")
+        chance = 0 if number and partial else summary["chance"]
+        axes.axhline(chance, color="0.2", ls="--", label=None if number else "Chance")
     figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=9)
     return Figure(figure, caption)
 

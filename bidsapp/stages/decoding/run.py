@@ -11,7 +11,7 @@ from bidsapp.io.journal import listing
 from bidsapp.io.names import to_label
 from bidsapp.io.outputs import Map, Note, Output, Table
 from bidsapp.methods import decoding
-from bidsapp.methods.decoding.scheme import without_covariates
+from bidsapp.methods.decoding.covariates import without_covariates
 from bidsapp.numerics.splits import TooFewSamples
 from bidsapp.stages.decoding import Options
 from bidsapp.stages.decoding.samples import Samples, contrast_samples, trait_samples
@@ -76,10 +76,10 @@ def _decode(job: Job[Options], samples: Samples) -> Iterator[Output]:
         "Decoder": options.method,
         "TestedDecoder": options.method if options.refit else "quick ridge",
     }
+    if found.test and found.test.flipped:
+        about["Permutation"] = "sign flips"
     yield from _tables(samples, found, about)
-    X = without_covariates(
-        samples.X, samples.splitting.get("covariates"), np.arange(len(samples.X))
-    )
+    X = without_covariates(samples.X, found.covariates, np.arange(len(samples.X)))
     weights = np.atleast_2d(found.model.coef_) * X.std(axis=0, dtype=float)
     for (name, positive), values in zip(_map_names(samples), weights, strict=True):
         entities = OWN | {"contrast": name, "stat": "weight"}

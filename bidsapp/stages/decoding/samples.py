@@ -6,14 +6,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bidsapp.errors import BadData, Unsuited, UsageError
+from bidsapp.errors import Unsuited, UsageError
 from bidsapp.io.journal import listing
 from bidsapp.io.names import to_label
 from bidsapp.numerics.domain import Domain
 from bidsapp.stages.decoding import MIN_SUBJECTS, MIN_SUBJECTS_FOR_TARGET, Options
 from bidsapp.stages.job import Job
+from bidsapp.stages.subjects import read_contrasts, read_traits
 
 MOST_CLASSES = 100
+SHUFFLED = "Balanced sets of subjects were left out, and labels were shuffled within these sets."
+FLIPPED = (
+    "Balanced sets of subjects were left out, and covariates were regressed out with each subject "
+    "weighted by the inverse of their noise. Each permutation kept the labels with the covariates, "
+    "and flipped the signs of what these left of the maps (Winkler et al., 2014)."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,19 +56,17 @@ def contrast_samples(job: Job[Options]) -> Samples:
     if len(names) < 2:
         raise UsageError("--decoding-conditions needs two different names, unless with --target.")
     check_class_count(len(names))
-    maps = job.maps(*names)
-    count = _enough(maps.subjects, MIN_SUBJECTS, f"maps of {listing(names)}")
-    if job.settings.model.covariates:
-        job.journal.note("--covariates play no part: each subject has a map of every contrast.")
-    ids = np.tile([f"sub-{subject}" for subject in maps.subjects], len(names))
+    domain, X, subjects = read_contrasts(job, names, MIN_SUBJECTS)
+    count = len(subjects)
+    ids = np.tile([f"sub-{subject}" for subject in subjects], len(names))
     return Samples(
-        maps.domain,
-        np.concatenate([maps.values[name] for name in names]),
+        domain,
+        X,
         pd.DataFrame({"participant_id": ids, "label": np.repeat(names, count)}),
         "contrast",
         f"{listing(names)} from the maps of {count} subjects",
         "Whole subjects were left out, and labels were shuffled within subjects.",
-        {"Conditions": names, "Subjects": maps.subjects},
+        {"Conditions": names, "Subjects": subjects},
     )
 
 
@@ -75,31 +80,25 @@ def trait_samples(job: Job[Options]) -> Samples:
             f"Took {names[0]} out of {listing(names)}; --decoding-conditions chooses another."
         )
         names = names[:1]
-    columns = job.participants()
-    maps = job.of_subjects(columns.index).maps(*names)
-    columns = columns.loc[maps.subjects]
-    labels = as_labels(columns.iloc[:, 0])
-    if labels.nunique() < 2:
-        raise BadData(f"--target {target} is the same for every subject.")
+    traits = read_traits(job, names, MIN_SUBJECTS_FOR_TARGET)
+    labels = as_labels(traits.target)
     if not pd.api.types.is_numeric_dtype(labels):
-        alone = ~labels.duplicated(keep=False)
+        alone = ~labels.duplicated(keep=False).to_numpy()
         for subject in labels.index[alone]:
             job.journal.exclude(f"sub-{subject}", f"nobody else has {target} {labels[subject]}")
-        labels, columns = labels[~alone], columns[~alone]
+        labels, traits = labels[~alone], traits.only(~alone)
         check_class_count(labels.nunique())
-    subjects, covariates = labels.index.tolist(), columns.iloc[:, 1:]
-    count = _enough(subjects, MIN_SUBJECTS_FOR_TARGET, f"a map and a value of {target}")
-    X = maps.values[names[0]] - (maps.values[names[1]] if names[1:] else 0)
-    adjusted = f", adjusted for {listing(covariates.columns)}" if covariates.size else ""
+    count, covariates = traits.require(MIN_SUBJECTS_FOR_TARGET), traits.covariates
+    adjusted = (covariates.nunique() > 1).any()
     return Samples(
-        maps.domain,
-        X[[maps.subjects.index(subject) for subject in subjects]],
+        traits.domain,
+        traits.X,
         pd.DataFrame({"participant_id": "sub-" + labels.index, "label": labels.to_numpy()}),
         target,
-        f"{target} from {' − '.join(names)} in {count} subjects{adjusted}",
-        "Balanced sets of subjects were left out, and labels were shuffled within these sets.",
-        {"Conditions": names, "Covariates": covariates.columns.tolist(), "Subjects": subjects},
-        {"covariates": pd.get_dummies(covariates).to_numpy(float)} if covariates.size else {},
+        f"{target} from {' − '.join(names)} in {count} subjects{traits.adjusted}",
+        FLIPPED if adjusted else SHUFFLED,
+        traits.metadata,
+        {"covariates": pd.get_dummies(covariates).to_numpy(float)} if adjusted else {},
     )
 
 
@@ -128,9 +127,3 @@ def check_class_count(count: int) -> None:
         )
     if count < 2:
         raise Unsuited("it needs two classes that each occur both in training and in test samples")
-
-
-def _enough(subjects: list[str], least: int, what: str) -> int:
-    if len(subjects) < least:
-        raise Unsuited(f"it needs {least} subjects with {what}; there are {len(subjects)}")
-    return len(subjects)

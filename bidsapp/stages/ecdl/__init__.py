@@ -94,7 +94,9 @@ def _methods_text(options: Options) -> str:
         f"{TESTS[options.method]}. {correction}, up to a spatial tolerance equal to the largest "
         "cluster diameter (Chevalier et al., 2021). The result was crossed with location-wise "
         "t-tests (Weichwald et al., 2015), corrected by their maximum under sign flips, with the "
-        f"median variance over locations pooled in as {PRIOR_DOF} degrees of freedom."
+        f"median variance over locations pooled in as {PRIOR_DOF} degrees of freedom. Where "
+        "covariates or a mean were removed from maps whose noise differed threefold, the maps "
+        "were weighted by its inverse."
     )
 
 

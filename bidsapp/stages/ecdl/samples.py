@@ -12,10 +12,11 @@ from bidsapp.io.bold import Run
 from bidsapp.io.journal import listing
 from bidsapp.io.names import to_label
 from bidsapp.methods.hrf import TrialResponses
-from bidsapp.methods.inference import prewhiten
+from bidsapp.methods.inference import average_streaks, prewhiten
 from bidsapp.numerics.domain import Domain
 from bidsapp.stages.ecdl import MIN_SUBJECTS, Options
 from bidsapp.stages.job import Job
+from bidsapp.stages.subjects import read_contrasts, read_traits
 
 MIN_TRIALS = 8
 
@@ -36,17 +37,15 @@ class Samples:
 def paired_samples(job: Job[Options]) -> Samples:
     """Two contrasts of every subject."""
     first, second = _chosen(job, job.map_contrasts(), counts=(2,))
-    maps = job.maps(first, second)
-    count = _enough_subjects(maps.subjects, f"maps of both {first} and {second}")
-    if job.settings.model.covariates:
-        job.journal.note("--covariates play no part: each subject is compared with themselves.")
+    domain, X, subjects = read_contrasts(job, [first, second], MIN_SUBJECTS)
+    count = len(subjects)
     return Samples(
-        maps.domain,
-        np.concatenate([maps.values[first], maps.values[second]]),
+        domain,
+        X,
         np.repeat([1, 0], count),
         f"{first} against {second}, within {count} subjects",
         first,
-        {"Conditions": [first, second], "Subjects": maps.subjects},
+        {"Conditions": [first, second], "Subjects": subjects},
         groups=np.tile(np.arange(count), 2),
     )
 
@@ -54,16 +53,10 @@ def paired_samples(job: Job[Options]) -> Samples:
 def trait_samples(job: Job[Options]) -> Samples:
     """One map of every subject, and a column of participants.tsv."""
     names = _chosen(job, job.map_contrasts(), counts=(1, 2))
-    table = job.participants()
-    maps = job.of_subjects(table.index).maps(*names)
-    table = table.loc[maps.subjects]
-    count = _enough_subjects(table.index.tolist(), f"a map and a value of {job.target}")
-    X = maps.values[names[0]] - maps.values[names[1]] if names[1:] else maps.values[names[0]]
-    y, covariates = table.iloc[:, 0], table.iloc[:, 1:]
+    traits = read_traits(job, names, MIN_SUBJECTS)
+    y, count = traits.target, len(traits.subjects)
     levels = sorted(y.unique())
     numeric = pd.api.types.is_numeric_dtype(y)
-    if len(levels) < 2:
-        raise BadData(f"--target {job.target} is the same for every subject.")
     if len(levels) > 2 and not numeric:
         raise Unsuited(
             f"--target {job.target} has {len(levels)} groups ({listing(levels)}), and it compares "
@@ -76,20 +69,14 @@ def trait_samples(job: Job[Options]) -> Samples:
             f"it needs {fewest} subjects in each group, and {job.target} {sizes.idxmin()} has "
             f"{sizes.min()}"
         )
-    adjusted = f", adjusted for {listing(covariates.columns)}" if covariates.size else ""
     return Samples(
-        maps.domain,
-        X,
+        traits.domain,
+        traits.X,
         y.to_numpy(),
-        f"{job.target} from {' − '.join(names)}, in {count} subjects{adjusted}",
+        f"{job.target} from {' − '.join(names)}, in {count} subjects{traits.adjusted}",
         f"higher {job.target}" if numeric else levels[1],
-        {
-            "Conditions": names,
-            "Target": job.target,
-            "Covariates": covariates.columns.tolist(),
-            "Subjects": table.index.tolist(),
-        },
-        covariates=covariates,
+        traits.metadata | {"Target": job.target},
+        covariates=traits.covariates,
     )
 
 
@@ -101,6 +88,8 @@ def trial_samples(job: Job[Options]) -> Samples:
     else:
         names = _chosen(job, known, counts=range(1, len(known) + 1) if column else (2,))
     bold = job.bold(task_model=True)
+    if not column:
+        bold.refuse_low_passed("the p-values of two conditions too small")
     runs = [run for run in bold.runs if len(run.trials)]
     if not runs:
         raise Unsuited("no run with events is left")
@@ -120,22 +109,25 @@ def trial_samples(job: Job[Options]) -> Samples:
         raise Unsuited(f"it needs {MIN_TRIALS} trials of {listing(names)}, and there are {count}")
     kept, metadata = trials[keep], {"Conditions": names, "Target": column, "Trials": count}
     if column:
-        y, groups = kept["value"], None
+        y = kept["value"]
         question, positive = f"{column} from {count} trials", f"higher {column}"
     else:
-        y, groups = kept["trial_type"] == names[0], _streaks(trials)[keep]
+        y = kept["trial_type"] == names[0]
         question, positive = f"{names[0]} against {names[1]}, in {count} trials", names[0]
     if y.groupby(kept["run"]).nunique().max() < 2:
         raise Unsuited(f"trials are compared within runs, and no run can tell {question}")
-    X, target, order = X[keep], y.to_numpy(), 0
+    X, target, own, order = X[keep], y.to_numpy(), kept["run"].to_numpy(), 0
     if column:
-        X, target, order = prewhiten(X, target, kept["run"])
+        X, target, order = prewhiten(X, target, own)
+    else:
+        filters = model.filters([len(run.keep) for run in runs], *series[1:])[keep]
+        X, target, own = average_streaks(X, target, own, _streaks(trials)[keep], filters)
     if order:
         job.journal.methods[
             f"Successive values of {column} were correlated, so they and the trial maps were "
             f"filtered alike by its autoregression of order {order}."
         ] = None
-    return Samples(bold.domain, X, target, question, positive, metadata, groups, kept[["run"]])
+    return Samples(bold.domain, X, target, question, positive, metadata, None, pd.DataFrame(own))
 
 
 def _trial_table(run: Run, column: str | None) -> pd.DataFrame:
@@ -146,7 +138,7 @@ def _trial_table(run: Run, column: str | None) -> pd.DataFrame:
 
 
 def _streaks(trials: pd.DataFrame) -> np.ndarray:
-    """Successive trials of one condition share slow noise, so they count as one observation."""
+    """A number that successive trials of one condition share."""
     ordered = trials.sort_values(["run", "onset"])[["run", "trial_type"]]
     return ordered.ne(ordered.shift()).any(axis=1).cumsum().sort_index().to_numpy()
 
@@ -170,9 +162,3 @@ def _chosen(job: Job[Options], known: list[str], counts: Sequence[int]) -> list[
             f"--ecdl-conditions needs {wanted} different names here, not {len(labels)}."
         )
     return [by_label[label] for label in labels]
-
-
-def _enough_subjects(subjects: list[str], what: str) -> int:
-    if len(subjects) < MIN_SUBJECTS:
-        raise Unsuited(f"it needs {MIN_SUBJECTS} subjects with {what}; there are {len(subjects)}")
-    return len(subjects)

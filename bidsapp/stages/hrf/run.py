@@ -8,7 +8,6 @@ import pandas as pd
 
 from bidsapp.errors import Unsuited
 from bidsapp.io.bold import Bold, Run
-from bidsapp.io.denoised import is_low_passed
 from bidsapp.io.outputs import Map, Note, Output, Table
 from bidsapp.methods.hrf import (
     GLM,
@@ -36,11 +35,7 @@ def run(job: Job[Options]) -> Iterator[Output]:
     bold = job.bold(task_model=True)
     if all(map(_has_no_baseline, bold.runs)):
         raise Unsuited("each run is one event from start to end, with no baseline to compare it to")
-    if any(own.source.denoised and is_low_passed(own.data, own.keep) for own in bold.runs):
-        raise Unsuited(
-            "the denoised runs were low-pass filtered, which makes effects and z wrong; give the "
-            "desc-preproc runs, or denoise without that filter"
-        )
+    bold.refuse_low_passed("effects and z wrong")
     model = _model(job.options, bold).fit(*_arguments(bold.runs), mapper=job.mapper("Fitting"))
     yield from contrast_outputs(job, bold, model, expressions)
     yield from _hrf_outputs(job, bold, model)
