@@ -7,7 +7,7 @@ are rotated away, and the signs of the rows that remain are flipped (Winkler et 
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import linalg
@@ -18,6 +18,10 @@ from bidsapp.numerics.splits import Fold, group_folds
 MOST_REWEIGHTINGS = 10
 # As a share of the median variance. It keeps the weights even where the features are few.
 NOISE_FLOOR = 0.2
+# Variances within this factor of each other count as equal, as do those of too few columns.
+EVEN_NOISE = 3
+FEWEST_COLUMNS = 50
+ENOUGH_COLUMNS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +135,25 @@ def noise_variances(gram: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         if settled:
             break
     return variances
+
+
+def noise_weights(X: np.ndarray, covariates: np.ndarray, combination: Any = None) -> np.ndarray:
+    """The factors that bring samples, or combinations of them, to one level of noise.
+
+    They are all one unless the levels clearly differ. The target plays no part.
+    """
+    sample = X[:, :: max(X.shape[1] // max(ENOUGH_COLUMNS, 4 * len(X)), 1)].astype(float)
+    sample -= sample[0].copy()
+    if combination is not None:
+        # Rounding errors of a covariate that the combination cancels must not count as one.
+        sample, covariates = combination @ sample, np.round(combination @ covariates, 10)
+    if X.shape[1] < FEWEST_COLUMNS:
+        return np.ones(len(sample))
+    sample /= np.maximum(np.abs(sample).max(axis=0), np.finfo(float).tiny)
+    sample /= np.maximum(sample.std(axis=0), 1e-8)
+    variances = noise_variances(sample @ sample.T, covariates)
+    even = variances.max() < EVEN_NOISE * variances.min()
+    return np.ones(len(sample)) if even else variances**-0.5
 
 
 def uncorrelated_residuals(basis: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

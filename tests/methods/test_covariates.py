@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import ndimage, stats
 
-from bidsapp.methods.connectivity import ConnectomePrediction, LinearShrinkage
+from bidsapp.methods.connectivity import ConnectomePrediction, EdgewiseTest, LinearShrinkage
 from bidsapp.methods.decoding import RidgeClassifier, RidgeRegressor, cross_decode
 from bidsapp.methods.inference import CDL, ECDL, MarginalTest
 from bidsapp.numerics.flipping import FreeRows, noise_variances, uncorrelated_residuals
@@ -140,6 +140,21 @@ def test_maps_of_p_values_hold_the_level(design, count):
     print(f"\n{design}: level {np.mean(p <= 0.05, axis=0)}, power {power}")
     assert all(map(holds_the_level, p.T))
     assert power.min() > 0.3
+
+
+@pytest.mark.parametrize(
+    ("design", "count"),
+    [("uneven score", 30), *(pytest.param(name, 400, marks=pytest.mark.slow) for name in DESIGNS)],
+)
+def test_edges_hold_the_familywise_level(design, count):
+    def least_p(seed, effect):
+        return EdgewiseTest(99, seed).fit(*study(design, seed, effect)).corrected_pvalues_.min()
+
+    p = np.array([least_p(seed, 0) for seed in range(count)])
+    power = np.mean([least_p(seed, 2) <= 0.05 for seed in range(count // 4)])
+    print(f"\n{design}: level {np.mean(p <= 0.05):.3f}, power {power:.2f}")
+    assert holds_the_level(p)
+    assert power > 0.3
 
 
 def test_refitting_flips_the_maps_of_whole_subjects():

@@ -10,6 +10,7 @@ from scipy.linalg import orth
 from bidsapp.methods.base import Estimator
 from bidsapp.methods.connectivity import design
 from bidsapp.numerics.fanout import Mapper, RandomState, chunks
+from bidsapp.numerics.flipping import noise_weights
 from bidsapp.numerics.ranges import Interval
 from bidsapp.numerics.significance import fdr_adjust, permutation_p
 
@@ -24,6 +25,8 @@ class EdgewiseTest(Estimator):
     This is the scheme of Freedman and Lane, with the maximum statistic for familywise control.
     An edge's own permutations give p-values too coarse for a false discovery rate over thousands
     of edges, so that rate comes from the permuted statistics of all edges together.
+
+    Subjects whose noise differs much are not exchangeable, so they are first scaled to one level.
 
     Parameters
     ----------
@@ -61,19 +64,23 @@ class EdgewiseTest(Estimator):
             raise ValueError("edges must be finite, with subjects in rows and edges in columns.")
         count = len(values)
         nuisance = design.nuisance_basis(covariates, count)
-        tested = _tested_basis(design.check_target(target, count), nuisance)
+        weights = noise_weights(values, design.covariate_columns(covariates, count))[:, None]
+        nuisance = orth(weights * nuisance)
+        tested = _tested_basis(design.check_target(target, count), nuisance, weights)
         dof = count - nuisance.shape[1] - tested.shape[1]
         if dof < 2:
             raise ValueError(f"{count} subjects are too few for this target and these covariates.")
         rng = np.random.default_rng(self.random_state)
         orders = rng.permuted(np.tile(np.arange(count), (self.n_permutations, 1)), axis=1)
         pieces = [values[:, at] for at in chunks(values.shape[1], EDGES_PER_TASK)]
-        signed = np.concatenate([_observed(tested, _residuals(one, nuisance)) for one in pieces])
+        signed = np.concatenate(
+            [_observed(tested, _residuals(weights * one, nuisance)) for one in pieces]
+        )
         explained = np.minimum(np.abs(signed), 1 - 1e-15)
         ranked = np.sort(explained)
         exceedances, maxima = [], np.zeros(len(orders))
         pooled = len(ranked) - np.searchsorted(ranked, ranked * design.TIE)
-        permute = partial(_permute_edges, tested, nuisance, orders, ranked)
+        permute = partial(_permute_edges, tested, nuisance, weights, orders, ranked)
         for own, of_any, largest in mapper(permute, pieces):
             exceedances.append(own)
             pooled, maxima = pooled + of_any, np.maximum(maxima, largest)
@@ -88,11 +95,11 @@ class EdgewiseTest(Estimator):
         return self
 
 
-def _tested_basis(target: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
+def _tested_basis(target: np.ndarray, nuisance: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """An orthonormal basis of what the target adds, with the target's sign."""
     columns = design.target_columns(target)
     columns = (columns - columns.mean(axis=0)) / columns.std(axis=0)
-    residuals = design.residualize(columns, nuisance)
+    residuals = design.residualize(weights * columns, nuisance)
     if np.linalg.matrix_rank(residuals, tol=1e-8) < columns.shape[1]:
         raise ValueError("The covariates explain the target entirely; leave one of them out.")
     basis = orth(residuals)
@@ -116,19 +123,20 @@ def _observed(tested: np.ndarray, residuals: np.ndarray) -> np.ndarray:
 def _permute_edges(
     tested: np.ndarray,
     nuisance: np.ndarray,
+    weights: np.ndarray,
     orders: np.ndarray,
     ranked: np.ndarray,
     values: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """How often permuted edges reach their own R², how often each ``ranked`` one, and maxima."""
-    residuals = _residuals(values, nuisance)
+    residuals = _residuals(weights * values, nuisance)
     observed = np.abs(_observed(tested, residuals))
     own, pooled = np.zeros(len(observed), int), np.zeros(len(ranked), int)
     maxima = np.empty(len(orders))
     for at in chunks(len(orders), PERMUTATIONS_PER_BATCH):
         shares = _explained(tested, orders[at], residuals)
-        # Permuted residuals are still centred, so only covariates can explain any of them.
-        if nuisance.shape[1] > 1:
+        # Permuted residuals are still centred, so a plain mean explains none of them.
+        if nuisance.shape[1] > 1 or np.ptp(nuisance) > 1e-9:
             shares /= np.maximum(1 - _explained(nuisance, orders[at], residuals), 1e-15)
         own += np.count_nonzero(shares >= observed * design.TIE, axis=0)
         maxima[at] = shares.max(axis=1)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 
 from bidsapp.numerics.fanout import chunks
-from bidsapp.numerics.flipping import noise_variances, uncorrelated_residuals
+from bidsapp.numerics.flipping import noise_weights, uncorrelated_residuals
 
 MIN_ROWS = 4
 COLUMNS_PER_CHUNK = 2048
@@ -24,9 +24,6 @@ MOSTLY_BETWEEN = 0.9
 MOSTLY_WITHIN = 0.5
 # Removing covariates mixes a noisy row into the others, by a share that falls with their number.
 MOST_WEIGHTED_ROWS = 1000
-FEWEST_COLUMNS_FOR_NOISE = 50
-# Variances within this factor of each other count as equal.
-EVEN_NOISE = 3
 
 
 class Rows(NamedTuple):
@@ -61,9 +58,8 @@ def prepare_rows(
     if not np.isfinite([X.min(initial=0), X.max(initial=0)]).all():
         raise ValueError("X contains NaN or infinite values.")
     basis = _basis(combination @ nuisance)
-    weighed = basis.shape[1] > plain_mean and X.shape[1] >= FEWEST_COLUMNS_FOR_NOISE
-    if weighed and len(np.unique(codes)) == len(codes) <= MOST_WEIGHTED_ROWS:
-        combination = sparse.diags_array(_row_weights(X, nuisance, combination)) @ combination
+    if basis.shape[1] > plain_mean and len(np.unique(codes)) == len(codes) <= MOST_WEIGHTED_ROWS:
+        combination = sparse.diags_array(noise_weights(X, nuisance, combination)) @ combination
         basis = _basis(combination @ nuisance)
     # Each remaining row changes only a little, so it keeps its group and its level of noise.
     codes = np.unique(codes[uncorrelated_residuals(basis, basis)[1]], return_inverse=True)[1]
@@ -151,17 +147,6 @@ def _combine_groups(
 def _basis(nuisance: np.ndarray) -> np.ndarray:
     left, strengths, _ = linalg.svd(nuisance, full_matrices=False)
     return left[:, strengths > 1e-8]
-
-
-def _row_weights(X: np.ndarray, nuisance: np.ndarray, combination: sparse.csr_array) -> np.ndarray:
-    """The factors that bring the rows to one level of noise, found without the target."""
-    sample = X[:, :: max(X.shape[1] // COLUMNS_PER_CHUNK, 1)].astype(float)
-    sample = combination @ (sample - sample[0])
-    sample /= np.maximum(np.abs(sample).max(axis=0), np.finfo(float).tiny)
-    sample /= np.maximum(sample.std(axis=0), 1e-8)
-    variances = noise_variances(sample @ sample.T, np.round(combination @ nuisance, 10))
-    even = variances.max() < EVEN_NOISE * variances.min()
-    return np.ones(len(sample)) if even else variances**-0.5
 
 
 def _standardised_columns(

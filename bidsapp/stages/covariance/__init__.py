@@ -36,7 +36,8 @@ ANALYSES = {
     ),
     "edgewise": (
         "Each edge's {edges} was tested by {0.permutations} permutations of residuals (Freedman "
-        "and Lane, 1983), with the maximum statistic for familywise control."
+        "and Lane, 1983), with the maximum statistic for familywise control. If the subjects' "
+        "noise differed threefold, they were weighted by its inverse."
     ),
     "debiased": (
         "The groups' graphs were compared by debiased fused regressions (Belilovsky et al., 2016), "

@@ -49,7 +49,7 @@ def _conditions(job: Job[Options], inputs: tuple[Input, ...]) -> set[str]:
 
 def _require_fit_elsewhere(job: Job[Options], name: str, expression: str, own: list[str]) -> None:
     known = set(own)
-    for source in job.selected_inputs:
+    for source in job.every_run:
         # The job that reads a faulty file reports it.
         with suppress(BadData, UsageError, ValueError):
             known |= _conditions(job, (source,))
