@@ -52,7 +52,7 @@ else
     }
 fi
 
-mkdir --mode 777 "$scratch/bids" "$scratch/out"
+mkdir -m 777 "$scratch/bids" "$scratch/out"
 inside rw python -m bidsapp.simulate /bids
 for level in participant group; do
     inside ro env NUMBA_CACHE_DIR=/out/.kernels bidsapp /bids /out "$level"
@@ -63,12 +63,13 @@ if find "$scratch/out" -name '*.nbc' | grep .; then
     exit 1
 fi
 inside ro python -v -c 'import bidsapp.engine.run, nilearn.plotting' 2>"$scratch/imports"
-if grep --max-count 5 'could not create' "$scratch/imports"; then
+if grep -m 5 'could not create' "$scratch/imports"; then
     echo "The image lacks current bytecode, so each start would compile it." >&2
     exit 1
 fi
 
-megabytes=$(($(wc -c <"$work/bidsapp.tar") / 1000000))
+# Measured inside, since Docker may save its layers compressed.
+megabytes=$(inside ro sh -c 'du -sx --apparent-size -B 1000000 / 2>/dev/null | cut -f 1')
 echo "The demo ran in $image, which takes $megabytes MB: $work/bidsapp.tar"
 if [[ $EXTRAS != *cuda* ]] && ((megabytes > 1500)); then
     echo "The CPU image must stay under 1500 MB." >&2

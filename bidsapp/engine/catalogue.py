@@ -1,6 +1,6 @@
 """All the inputs that a request selects."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,10 +28,29 @@ class Catalogue:
     datasets: list[Dataset]
     results_only: set[str]
     """Subjects with results in the output folder, whom the input does not have."""
-    records: dict[Path, Record]
-    """For each of the participant level's results, the record that lists it."""
-    run_names: dict[tuple[str, str | None], set[str]]
-    """The names of the input's runs and series, by subject and task."""
+    runs: list[Input]
+    """What the input datasets hold, also where the participant level's results replace it."""
+
+
+@dataclass(frozen=True)
+class EveryRun:
+    """The selected runs and then, only if asked for, those of the other subjects.
+
+    A name that one subject lacks is no slip, and an array job must judge it as the whole run would.
+    """
+
+    selected: list[Input]
+    request: Request
+
+    def __iter__(self) -> Iterator[Input]:
+        yield from self.selected
+        settings = self.request.settings
+        if named := settings.selection.participant_label:
+            everyone = replace(
+                settings, selection=replace(settings.selection, participant_label=())
+            )
+            runs = find_inputs(replace(self.request, settings=everyone)).runs
+            yield from (run for run in runs if run.subject not in named)
 
 
 def find_inputs(request: Request) -> Catalogue:
@@ -58,20 +77,23 @@ def find_inputs(request: Request) -> Catalogue:
         if filters and any(index(dataset, named, tuple(Kind), {}) for dataset in datasets):
             raise NothingSelected(f"The filters in {selection.bids_filter_file} match no run.")
         raise why_nothing(datasets, settings.bids_dir)
-    check_labels(own + files, selection)
-    run_names: dict[tuple[str, str | None], set[str]] = {}
-    for file in files:
-        entities = file.name.entities
-        run_names.setdefault((entities["sub"], entities.get("task")), set()).add(file.path.name)
+    try:
+        check_labels(own + files, selection)
+    except NothingSelected:
+        if not named:
+            raise
+        everyone = [f for dataset in datasets for f in _data(dataset, (), tuple(Kind), filters)]
+        check_labels(own + everyone, selection)
     files = select(files, selection)
     inputs = _selected_results(own, records, files, selection, filters) if own else []
     # One analysis never mixes the participant level's results with those of another tool.
     replaced = {(file.kind, file.name.entities.get("task")) for file in own}
-    inputs += pair([f for f in files if (f.kind, f.name.entities.get("task")) not in replaced])
+    runs = pair(files)
+    inputs += [run for run in runs if (run.kind, run.entities.get("task")) not in replaced]
     if not inputs and filters:
         raise NothingSelected(f"The filters in {selection.bids_filter_file} match no run.")
     subjects = sorted(named or known, key=natural_key)
-    return Catalogue(inputs, subjects, datasets, known - present, records, run_names)
+    return Catalogue(inputs, subjects, datasets, known - present, runs)
 
 
 def _data(

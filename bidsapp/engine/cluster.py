@@ -92,7 +92,10 @@ class Cluster:
         self._check_connection(any(future.cancelled() for future in done))
         for future in done:
             if isinstance(error := future.exception(), ModuleNotFoundError):
-                raise UsageError(f"A dask worker lacks {error.name}. Install it on every worker.")
+                raise UsageError(
+                    f"A dask worker lacks {error.name}. Install bidsapp {__version__}, with the "
+                    "same extras, on every worker."
+                )
         return done
 
     def _n_workers(self) -> int:
@@ -120,7 +123,9 @@ def connect(
     with ExitStack() as stack:
         queue, target = None, request.execution.scheduler
         if not target:
-            stack.enter_context(dask.config.set(_OWN_SCHEDULER))
+            stack.enter_context(
+                dask.config.set(_OWN_SCHEDULER | {"temporary-directory": str(folder)})
+            )
             queue = Queue(dict(request.cluster), folder) if request.cluster else None
             target = stack.enter_context(queue.cluster if queue else _local(n_local, folder))
         if queue:

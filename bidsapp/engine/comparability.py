@@ -1,10 +1,12 @@
 """Whether the inputs of a group job belong in one analysis."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from bidsapp.engine.catalogue import Catalogue
+from bidsapp.engine.provenance import OPTION_DIGESTS
+from bidsapp.engine.staleness import Staleness
 from bidsapp.errors import AppError, BadData, UsageError
 from bidsapp.io.inputs import Input, Kind, grouped
 from bidsapp.io.journal import listing
@@ -12,7 +14,7 @@ from bidsapp.io.names import to_label
 from bidsapp.stages.job import Job
 
 
-def checked_group(job: Job, catalogue: Catalogue, changed: dict[Path, str]) -> Job:
+def checked_group(job: Job, catalogue: Catalogue, staleness: Staleness) -> Job:
     """The job, with the missing subjects named, and with a problem if its inputs do not mix."""
     present = set(job.subjects)
     if missing := [f"sub-{subject}" for subject in catalogue.subjects if subject not in present]:
@@ -24,11 +26,12 @@ def checked_group(job: Job, catalogue: Catalogue, changed: dict[Path, str]) -> J
             "leave a subject out, delete their folder in OUTPUT_DIR or give --participant-label.",
             warning=True,
         )
+    staleness.name_differences(job)
     alike = grouped(
         job.inputs, lambda item: (item.entities.get("task"), item.entities.get("contrast"))
     )
     problems = [] if job.stage.across_tasks else [_repeated(job.inputs)]
-    problems += [_outdated(job.inputs, changed)]
+    problems += [staleness.problem(job)]
     problems += [_redefined(job)] if "contrast" in job.stage.uses else []
     if problem := next(filter(None, [*problems, *map(_other_settings, alike.values())]), None):
         return replace(job, inputs=(replace(job.inputs[0], problem=problem), *job.inputs[1:]))
@@ -41,16 +44,6 @@ def _repeated(inputs: Sequence[Input]) -> AppError | None:
             roots = listing(item.root for item in versions)
             return UsageError(f"{name} is in each of {roots}. Choose one with --derivatives.")
     return None
-
-
-def _outdated(inputs: Sequence[Input], changed: dict[Path, str]) -> AppError | None:
-    causes = {f"sub-{i.subject}": changed[i.paths[0]] for i in inputs if i.paths[0] in changed}
-    if not causes:
-        return None
-    return BadData(
-        f"{listing(causes, len(causes))}: the results are older than the input "
-        f"({listing(causes.values(), 2)}). Run the participant level again."
-    )
 
 
 def _redefined(job: Job) -> AppError | None:
@@ -73,7 +66,8 @@ def _expressions(contrasts: Sequence[str]) -> dict[str, str]:
 
 
 def _other_settings(inputs: Sequence[Input]) -> AppError | None:
-    by_settings = grouped(inputs, lambda item: frozenset(_made_with(item).items()))
+    shared = _shared_files(inputs)
+    by_settings = grouped(inputs, lambda item: frozenset(_made_with(item, shared).items()))
     if len(by_settings) == 1:
         return None
     usual = max(by_settings, key=lambda settings: len(by_settings[settings]))
@@ -86,14 +80,25 @@ def _other_settings(inputs: Sequence[Input]) -> AppError | None:
     )
 
 
-def _made_with(item: Input) -> dict[str, str]:
+def _shared_files(inputs: Sequence[Input]) -> set[str]:
+    """The options whose file several subjects have in common; the others are each subject's own."""
+    uses = {
+        (item.subject, option, digest)
+        for item in inputs
+        for option, digest in item.metadata.get(OPTION_DIGESTS, {}).items()
+    }
+    users = Counter((option, digest) for _, option, digest in uses)
+    return {option for (option, _), count in users.items() if count > 1}
+
+
+def _made_with(item: Input, shared_files: set[str]) -> dict[str, str]:
     """The settings that shaped one of the participant level's results."""
     if "FormatVersion" not in item.metadata:
         return {}
     settings = dict(item.metadata.get("SharedParameters", {}))
-    # Meshes and regions of interest may be each subject's own.
-    for own in ("mesh", "mask", "atlas"):
-        settings.pop(own, None)
+    digests = item.metadata.get(OPTION_DIGESTS, {})
+    for option in ("mesh", "mask", "atlas"):
+        settings[option] = digests.get(option) if option in shared_files else None
     if item.kind is Kind.MAPS:
         defined = _expressions(settings.pop("contrast", []))
         settings["contrast"] = defined.get(item.entities["contrast"]) or None

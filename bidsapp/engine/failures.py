@@ -31,6 +31,9 @@ def _as_app_error(error: Exception) -> AppError:
         return AppError(f"Out of memory. Give the job more, or lower --nprocs. {error}".strip())
     if isinstance(error, OSError) and error.errno in _WRITING:
         return CannotWrite(f"Cannot write {error.filename or 'the results'}: {error.strerror}.")
+    # NumPy reports a short write without the reason.
+    if isinstance(error, OSError) and "requested and" in str(error):
+        return CannotWrite("Cannot write to the work folder. Give a larger one with --work-dir.")
     if isinstance(error, PermissionError):
         path = Path(str(error.filename))
         if closed := next(filter(unreadable, [path, path.parent]), None):

@@ -48,18 +48,20 @@ def claim_output_folder(request: Request) -> None:
     settings = request.settings
     for folder in filter(None, [settings.output_dir, request.execution.work_dir]):
         folder.mkdir(parents=True, exist_ok=True)
+    before = describe(settings.output_dir).description
+    links = {name: root.as_uri() for name, root in dataset_links(settings).items()}
     ours = {
         "BIDSVersion": "1.10.0",
         "DatasetType": "derivative",
         "GeneratedBy": [{"Name": "bidsapp", "Version": __version__}],
-        "DatasetLinks": {name: root.as_uri() for name, root in dataset_links(settings).items()},
+        "DatasetLinks": before.get("DatasetLinks", {}) | links,
         "FormatVersion": FORMAT_VERSION,
     }
     names = [*ENGINE_WRITES, *(name for stage in STAGES for name in stage.writes)]
     suffixes = sorted({parse_name(name).suffix for name in names})
     ignored = ["*.html", "figures", "group", LOG, *(f"*_{suffix}.*" for suffix in suffixes)]
     # What users have added, such as authors or patterns, stays.
-    description = {"Name": "bidsapp outputs"} | describe(settings.output_dir).description | ours
+    description = {"Name": "bidsapp outputs"} | before | ours
     replace_text(settings.output_dir / DESCRIPTION, to_json(description))
     path = settings.output_dir / ".bidsignore"
     earlier = path.read_text(encoding="utf-8").splitlines() if path.exists() else []

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from bidsapp.engine.catalogue import Catalogue
+from bidsapp.engine.catalogue import Catalogue, EveryRun
 from bidsapp.engine.comparability import checked_group
 from bidsapp.engine.request import Request
-from bidsapp.engine.staleness import changed_inputs
+from bidsapp.engine.staleness import Staleness
 from bidsapp.errors import NothingSelected, UsageError
 from bidsapp.io.events import check_condition_names
 from bidsapp.io.inputs import Input, Kind, by_subject, grouped
@@ -49,7 +49,9 @@ def plan(request: Request, catalogue: Catalogue) -> list[Unit]:
     if not inputs:
         raise NothingSelected("No run matches the session, task and space labels all at once.")
     if any("events" in stage.uses for stage in request.stages):
-        check_condition_names(inputs, request.settings.events)
+        runs = EveryRun(inputs, request)
+        of_tasks = (run for run in runs if not tasks or run.entities.get("task") in tasks)
+        check_condition_names(of_tasks, request.settings.events)
     if request.level == "group":
         return [_unit(None, inputs, request, catalogue)]
     own = by_subject(inputs)
@@ -58,7 +60,7 @@ def plan(request: Request, catalogue: Catalogue) -> list[Unit]:
 
 def _unit(subject: str | None, inputs: list[Input], request: Request, catalogue: Catalogue) -> Unit:
     unit, named = Unit(subject), []
-    changed = changed_inputs(request, catalogue) if subject is None else {}
+    staleness = Staleness(request, catalogue) if subject is None else None
     for order, stage in enumerate(request.stages):
         usable = _of_best_kind(stage, inputs, request)
         if not usable:
@@ -73,8 +75,8 @@ def _unit(subject: str | None, inputs: list[Input], request: Request, catalogue:
             # A group's name is that of its outputs, so that runs on other sessions stand beside it.
             entities = job.entities if subject is None else _pool_entities(pool[0], request)
             prefix = format_entities(entities)
-            if subject is None:
-                job = checked_group(job, catalogue, changed)
+            if staleness:
+                job = checked_group(job, catalogue, staleness)
             turn = (stage.runs_last, natural_key(prefix), order)
             named.append((turn, f"{prefix}_{stage.name}".lstrip("_"), job))
     unit.jobs = {name: job for _, name, job in sorted(named, key=lambda entry: entry[0])}
@@ -137,5 +139,5 @@ def _job(stage: Stage, pool: list[Input], request: Request, catalogue: Catalogue
     }
     by_name = bool(request.execution.stages)
     contrasted = request.settings.model.contrast and {"events", "contrast"} <= set(stage.uses)
-    selected = tuple(catalogue.inputs) if contrasted else ()
-    return Job(stage, options, request.settings, tuple(pool), by_name, related, selected)
+    every_run = EveryRun(catalogue.inputs, request) if contrasted else ()
+    return Job(stage, options, request.settings, tuple(pool), by_name, related, every_run)

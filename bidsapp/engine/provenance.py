@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from bidsapp.io.settings import Settings
 from bidsapp.io.sidecars import sidecar_of
 from bidsapp.io.writing import plain
 from bidsapp.stages.job import Job
+
+RUN_DIGESTS, OPTION_DIGESTS = "RunDigests", "OptionDigests"
 
 
 def shared_options(job: Job) -> dict[str, Any]:
@@ -66,11 +68,6 @@ def source_uri(path: Path, roots: dict[str, Path]) -> str:
     return f"bids:{name}:{path.relative_to(root).as_posix()}"
 
 
-def source_path(uri: str, roots: dict[str, Path]) -> Path | None:
-    _, name, path = uri.split(":", 2)
-    return roots[name] / path if name in roots else None
-
-
 def is_gone(uri: str, roots: dict[str, Path]) -> bool:
     """Whether the datasets no longer have this source. A link without content still counts."""
     _, name, path = uri.split(":", 2)
@@ -92,29 +89,39 @@ def resume_key(job: Job) -> str:
     return hashlib.sha256(content.encode()).hexdigest()
 
 
-def input_fingerprints(job: Job) -> dict[str, str]:
-    """What the group level compares with the input, before it takes a subject's results."""
+def digests(job: Job) -> dict[str, Any]:
+    """For a participant's sidecars: what the group level checks before it takes the results."""
     if job.stage.level == "group":
         return {}
-    roots = source_roots(job.settings)
-    files = [*_input_files(job), *(sidecar_of(item.paths[0]) for item in job.inputs)]
-    return {source_uri(path, roots): fingerprint(path) for path in files if path.is_file()}
+    roots, unused = source_roots(job.settings), () if "events" in job.stage.uses else ("events",)
+    runs = {source_uri(item.paths[0], roots): run_digests(item, unused) for item in job.inputs}
+    options = {name: fingerprint(*paths) for name, paths in _option_files(job).items() if paths}
+    return {RUN_DIGESTS: runs, OPTION_DIGESTS: options}
 
 
-def _input_files(job: Job) -> Iterator[Path]:
+def run_digests(run: Input, without: Collection[str] = ()) -> dict[str, str]:
+    files: dict[str, Sequence[Path | None]] = {"data": run.paths, "events": [run.events]}
+    files |= {"confounds": [run.confounds], "mask": [run.mask]}
+    found = {part: fingerprint(*paths) for part, paths in files.items() if part not in without}
+    return found | {"timing": f"{run.t_r} {run.start_time}"}
+
+
+def _option_files(job: Job) -> dict[str, Sequence[Path]]:
+    options, locations = shared_options(job), job.settings.locations
+    files = {"mask": locations.mask, "mesh": locations.mesh}
+    atlas = {"atlas": atlas_files(job.settings.model.atlas)} if "atlas" in options else {}
+    return {**{name: paths for name, paths in files.items() if name in options}, **atlas}
+
+
+def _files(job: Job) -> Iterator[Path]:
+    options = shared_options(job)
     for item in all_inputs(job):
         yield from (
             path for path in item.files if path != item.events or "events" in job.stage.uses
         )
         yield from [sidecar_of(item.confounds)] if item.confounds else []
-
-
-def _files(job: Job) -> Iterator[Path]:
-    options = shared_options(job)
-    yield from _input_files(job)
-    yield from job.settings.locations.mask if "mask" in options else []
-    yield from job.settings.locations.mesh if "mesh" in options else []
-    yield from atlas_files(job.settings.model.atlas) if "atlas" in options else []
+    for paths in _option_files(job).values():
+        yield from paths
     if options.get("target") or options.get("covariates"):
         yield from filter(None, [job.participants_file])
     for value in vars(job.options).values():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bidsapp.engine.output_folder import ENGINE_WRITES
-from bidsapp.engine.provenance import all_inputs, provenance, source_roots, source_uri
+from bidsapp.engine.provenance import all_inputs, digests, provenance, source_roots, source_uri
 from bidsapp.engine.records import LOG, Record, load_records, save_record
 from bidsapp.io.names import parse_name, to_label
 from bidsapp.io.outputs import Arrays, Map, Table
@@ -29,7 +29,7 @@ class Publisher:
         self.staging = self.folder / LOG / STAGING
         shutil.rmtree(self.staging, ignore_errors=True)
         self.staging.mkdir()
-        self.provenance, self.entities = provenance(self.job), self.job.entities
+        self.provenance, self.entities = provenance(self.job) | digests(self.job), self.job.entities
         self.roots = source_roots(self.job.settings)
         self.destination = self.folder
         if self.job.stage.level == "participant":

@@ -30,8 +30,6 @@ class Record:
     outputs: list[list[str]] = field(default_factory=list)
     """The data files of each output, relative to the output folder."""
     sources: list[str] = field(default_factory=list)
-    fingerprints: dict[str, str] = field(default_factory=dict)
-    """Of the files that a participant stage read, by their URIs."""
     notes: list[tuple[str, bool]] = field(default_factory=list)
     methods: str = ""
     format_version: int = FORMAT_VERSION

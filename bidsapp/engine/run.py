@@ -2,6 +2,7 @@
 
 import gc
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ from typing import Any
 
 from bidsapp.engine import workers
 from bidsapp.engine.catalogue import Catalogue, find_inputs
-from bidsapp.engine.cluster import connect, whole_worker
+from bidsapp.engine.cluster import Cluster, connect, whole_worker
 from bidsapp.engine.console import Console
 from bidsapp.engine.dry_run import dry_run
 from bidsapp.engine.memory import available_memory
@@ -30,6 +31,7 @@ from bidsapp.io.workspace import memory_needed
 from bidsapp.numerics.device import resolve_device
 from bidsapp.numerics.fanout import Mapper
 
+_RETRY_SECONDS = 1
 _MASKED_SHARE = 0.35  # Of a template's voxels, a brain mask holds at most about this.
 
 
@@ -146,15 +148,29 @@ def _run_units(
         task = partial(
             _in_worker, request=request, device=device, memory=memory, n_threads=n_threads
         )
-        finished = cluster.as_finished(task, units, request.settings.output_dir)
-        for unit, result in console.track(finished, "Subjects", len(units)):
+        finished = _on_workers(cluster, task, units, request.settings.output_dir, console)
+        yield from console.track(finished, "Subjects", len(units))
+
+
+def _on_workers(
+    cluster: Cluster, task: Callable, units: list[Unit], shared: Path, console: Console
+) -> Iterator[Outcome]:
+    """A subject that another job has is offered again after the rest."""
+    busy: list[Unit] = []
+    while units:
+        for unit, result in cluster.as_finished(task, units, shared):
             if result is None:
                 text = f"{unit.title}: it killed each worker that took it. Out of memory?"
                 result = Outcome(unit.title, errors=[AppError(text)]), [(ERROR, text)]
             outcome, lines = result
             for level, text in lines:
                 console.say(level, text)
-            yield outcome
+            if outcome.busy:
+                busy.append(unit)
+            else:
+                yield outcome
+        units, busy = busy, []
+        time.sleep(_RETRY_SECONDS if units else 0)
 
 
 def _tracked(
@@ -174,7 +190,8 @@ def _in_worker(
         runner = UnitRunner(
             request, unit, device, memory, lambda *line: lines.append(line), lambda *_: threads
         )
-        return runner.run(), lines
+        # A worker that waited for the subject's lock could be the one that its holder needs.
+        return runner.run(wait=False), lines
 
 
 def _largest_need(units: list[Unit]) -> float:

@@ -1,52 +1,131 @@
 """Whether the participant level's results still stand for the input."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from bidsapp.engine.catalogue import Catalogue
-from bidsapp.engine.fingerprints import fingerprint
-from bidsapp.engine.provenance import is_gone, source_path, source_roots
+from bidsapp.engine.provenance import RUN_DIGESTS, is_gone, run_digests, source_roots
 from bidsapp.engine.records import Record
 from bidsapp.engine.request import Request
+from bidsapp.errors import AppError, BadData
+from bidsapp.io.inputs import Input, Kind
+from bidsapp.io.journal import listing
+from bidsapp.io.names import parse_name
+from bidsapp.io.pairing import run_identity
+from bidsapp.io.settings import Settings
+from bidsapp.io.sidecars import read_json, sidecar_of
+from bidsapp.stages.job import Job
 
 
 def orphans(
-    earlier: Iterable[Record], current: list[Record], roots: dict[str, Path]
+    earlier: Iterable[Record], current: list[Record], settings: Settings
 ) -> Iterator[tuple[Record, str]]:
     """Results that no job replaces, each with a run that was renamed or removed."""
+    roots, sessions = source_roots(settings), settings.selection.session_label
     names = {record.name for record in current}
     tasks = {(record.stage, record.entities.get("task")) for record in current}
-    contents = {record.fingerprints.get(uri) for record in current for uri in record.sources}
+
+    def contents(*records: Record) -> set[str]:
+        found: set[str] = set()
+        for record in (record for record in records if record.outputs):
+            with suppress(AppError, OSError):
+                sidecar = read_json(sidecar_of(settings.output_dir / record.outputs[0][0]))
+                found |= {run["data"] for run in sidecar.get(RUN_DIGESTS, {}).values()}
+        return found
+
     for old in earlier:
-        # Another task may come from another dataset, unless its runs are here under new names.
-        replaced = (old.stage, old.entities.get("task")) in tasks or any(
-            old.fingerprints.get(uri, "") in contents for uri in old.sources
-        )
         gone = [uri for uri in old.sources if is_gone(uri, roots)]
-        if gone and replaced and old.name not in names:
+        if old.name in names or not gone:
+            continue
+        # Another task or session may come from another folder, unless it is here by a new name.
+        selected = not sessions or old.entities.get("ses") in (None, *sessions)
+        planned = selected and (old.stage, old.entities.get("task")) in tasks
+        if planned or contents(old) & contents(*current):
             yield old, _file_name(gone[0])
 
 
-def changed_inputs(request: Request, catalogue: Catalogue) -> dict[Path, str]:
-    """For each result that the input has outdated, what happened."""
-    roots = source_roots(request.settings)
-    digest_of = cache(fingerprint)
+class Staleness:
+    """The results against the runs that the group level sees.
 
-    def changes(record: Record) -> Iterator[str]:
-        # Input that is out of sight is no change: it may be unmounted, or deleted to save space.
-        present = catalogue.run_names.get((record.entities["sub"], record.entities.get("task")))
-        for uri in record.sources:
-            if present and _file_name(uri) not in present and is_gone(uri, roots):
-                yield f"{_file_name(uri)} was removed"
-        # A dry run opens no image.
-        for uri, digest in () if request.execution.dry_run else record.fingerprints.items():
-            if (path := source_path(uri, roots)) and digest_of(path) not in ("", digest):
-                yield f"{path.name} has changed"
+    What is out of its sight is no change: it may be unmounted, or deleted to save space.
+    """
 
-    results = (item.paths[0] for item in catalogue.inputs if item.paths[0] in catalogue.records)
-    return {path: why for path in results if (why := next(changes(catalogue.records[path]), ""))}
+    def __init__(self, request: Request, catalogue: Catalogue) -> None:
+        self._output_dir, self._roots = request.settings.output_dir, source_roots(request.settings)
+        self._runs = {run.paths[0].name: run for run in catalogue.runs}
+        self._results_only = catalogue.results_only
+        self._digests = cache(self._current_digests)
+        self._opens_files = not request.execution.dry_run
+        self._covered = {
+            (result.kind, run_identity(name.entities))
+            for result in self._results(catalogue.inputs)
+            for name in (parse_name(_file_name(uri)) for uri in result.metadata.get("Sources", []))
+            if name.suffix == "bold"
+        }
+
+    def problem(self, job: Job) -> BadData | None:
+        causes = {
+            f"sub-{result.subject}": change
+            for result in self._results(job.inputs)
+            for change in self._changes(result)
+        }
+        if not causes:
+            return None
+        return BadData(
+            f"{listing(causes, len(causes))}: the results are older than the input "
+            f"({listing(causes.values(), 2)}). Run the participant level again."
+        )
+
+    def name_differences(self, job: Job) -> None:
+        """Runs that no result stands for, and results whose runs have all gone."""
+        results = self._results(job.inputs)
+        tasks = {(result.subject, result.entities.get("task")) for result in results}
+        runs = [
+            run
+            for run in self._runs.values()
+            if run.kind is Kind.BOLD and (run.subject, run.entities.get("task")) in tasks
+        ]
+        if unused := [r for r in runs if (job.kind, run_identity(r.entities)) not in self._covered]:
+            job.journal.exclude(listing(r.name for r in unused), "no finished result has this run")
+        known = [result for result in results if result.subject not in self._results_only]
+        gone = {name: None for result in known for name in self._gone(result)} if runs else {}
+        if gone:
+            job.journal.note(
+                f"The input no longer has {listing(gone, 3)}, but the results are used. To "
+                "withdraw them, delete them or give --participant-label or --session-label.",
+                warning=True,
+            )
+
+    def _results(self, inputs: Iterable[Input]) -> list[Input]:
+        return [item for item in inputs if item.root == self._output_dir]
+
+    def _sources(self, result: Input) -> dict[str, dict[str, str]]:
+        """Without ``--derivatives``, a run of the same name is not the run that was read."""
+        made_from = result.metadata.get(RUN_DIGESTS, {})
+        return {uri: made_from[uri] for uri in made_from if uri.split(":")[1] in self._roots}
+
+    def _gone(self, result: Input) -> list[str]:
+        unseen = (uri for uri in self._sources(result) if _file_name(uri) not in self._runs)
+        return [_file_name(uri) for uri in unseen if is_gone(uri, self._roots)]
+
+    def _changes(self, result: Input) -> Iterator[str]:
+        for uri, digests in self._sources(result).items():
+            if (name := _file_name(uri)) in self._runs:
+                yield from (f"{gone} was removed" for gone in self._gone(result))
+                now = self._digests(name)
+                if parts := [
+                    part for part in digests if now.get(part) not in (None, "", digests[part])
+                ]:
+                    yield f"changed {' and '.join(parts)} of {self._runs[name].name}"
+
+    def _current_digests(self, name: str) -> dict[str, str]:
+        with suppress(OSError):
+            if self._opens_files and not self._runs[name].problem:
+                return run_digests(self._runs[name])
+        return {}
 
 
 def _file_name(uri: str) -> str:
-    return uri.rpartition("/")[2]
+    return Path(uri).name

@@ -18,13 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from bidsapp.engine.failures import explain
 from bidsapp.engine.plan import Unit
-from bidsapp.engine.provenance import (
-    all_inputs,
-    events_key,
-    input_fingerprints,
-    resume_key,
-    source_roots,
-)
+from bidsapp.engine.provenance import all_inputs, events_key, resume_key
 from bidsapp.engine.publishing import Publisher
 from bidsapp.engine.records import LOG, Record, folder_of, load_records, save_record
 from bidsapp.engine.request import Request
@@ -45,6 +39,8 @@ class Outcome:
     records: list[Record] = field(default_factory=list)
     errors: list[AppError] = field(default_factory=list)
     report: Path | None = None
+    busy: bool = False
+    """Another job has the subject, and nothing was done."""
 
 
 @dataclass
@@ -57,12 +53,14 @@ class UnitRunner:
     mapper: Callable[[Path, str], Mapper]
     """Makes a ``map`` from the scratch folder and a label for its progress."""
 
-    def run(self) -> Outcome:
+    def run(self, wait: bool = True) -> Outcome:
         self.outcome = Outcome(self.unit.title)
         self.folder = folder_of(self.request.settings.output_dir, self.unit.subject)
         self.said: set[str | tuple[str, str]] = set()
         try:
-            with self._locked(), threadpool_limits(1):
+            with self._locked(wait) as locked, threadpool_limits(1):
+                if not locked:
+                    return replace(self.outcome, busy=True)
                 if not self.request.execution.reports_only:
                     self._run_jobs()
                 if not self.request.execution.no_reports:
@@ -99,11 +97,9 @@ class UnitRunner:
             record = replace(record, events_key=events_key(job))
             if reason := unsuited(job):
                 return self._skip(replace(record, status="skipped", reason=reason))
-            record = replace(record, key=resume_key(job), fingerprints=input_fingerprints(job))
+            record = replace(record, key=resume_key(job))
             if earlier and self._is_current(earlier, record.key):
-                record = replace(
-                    earlier, status="done", reason="", fingerprints=record.fingerprints
-                )
+                record = replace(earlier, status="done", reason="")
                 if record != earlier:
                     save_record(record, self.folder)
                 self.say(INFO, f"{self._title(record)}: up to date")
@@ -164,8 +160,8 @@ class UnitRunner:
             self.outcome.records.append(record)
 
     def _retire_orphans(self) -> None:
-        earlier, roots = load_records(self.folder).values(), source_roots(self.request.settings)
-        for old, run in orphans(earlier, self.outcome.records, roots):
+        earlier = load_records(self.folder).values()
+        for old, run in orphans(earlier, self.outcome.records, self.request.settings):
             self._retire(old, f"{run} is no longer in the input")
 
     def _retire(self, old: Record, why: str) -> None:
@@ -214,13 +210,20 @@ class UnitRunner:
         return text
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, wait: bool) -> Iterator[bool]:
         """Jobs on one subject take turns. The lock dies with its process."""
         (self.folder / LOG).mkdir(parents=True, exist_ok=True)
         with (self.folder / LOG / ".lock").open("w") as lock:
+            free = True
             with suppress(OSError):  # Some cluster file systems have no locks.
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    free = False
+                    if wait:
+                        self.say(INFO, f"{self.unit.title}: waiting for another job to finish")
+                        fcntl.flock(lock, fcntl.LOCK_EX)
+            yield free or wait
 
     @contextmanager
     def _scratch(self) -> Iterator[Workspace]:

@@ -222,16 +222,16 @@ def check_condition_names(inputs: Iterable[Input], rules: EventRules) -> None:
     renamed = merged_names(rules)
     unseen = set(renamed) | (set(map(_typed, rules.keep_conditions)) - set(renamed.values()))
     seen: set[str] = set()
-    for source in inputs:
-        if unseen <= seen:
-            return
+    for source in inputs if unseen else ():
         try:
             plain = read_events(source, EventRules(rules.condition_column))
         except BadData:
             continue  # The job that reads this file reports it.
         seen.update(plain.trials["trial_type"])
+        if unseen <= seen:
+            return
     if seen and (missing := unseen - seen):
         raise UsageError(
-            f"No selected run has the condition {listing(map(repr, sorted(missing)))}. "
+            f"No run has the condition {listing(map(repr, sorted(missing)))}. "
             f"The conditions are {listing(sorted(seen), 30)}."
         )

@@ -120,7 +120,7 @@ def check_labels(files: list[File], selection: Selection) -> None:
         found = sorted({file.name.entities[key] for file in files if key in file.name.entities})
         if unknown := [label for label in labels if label not in found]:
             raise NothingSelected(
-                f"--{word}-label {listing(unknown)} matches nothing. The selected subjects have: "
+                f"--{word}-label {listing(unknown)} matches nothing. There are: "
                 f"{listing(found) or f'no {word}s'}."
             )
     if selection.space_label and not select(files, selection):

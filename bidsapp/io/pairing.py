@@ -7,7 +7,7 @@ from bidsapp.errors import AppError, BadData, MissingInput, UsageError
 from bidsapp.io.index import File, space_choice
 from bidsapp.io.inputs import Input, Kind, in_template, space_of
 from bidsapp.io.journal import listing
-from bidsapp.io.names import comparable
+from bidsapp.io.names import Entities, comparable
 from bidsapp.io.sidecars import Inheritance
 from bidsapp.io.tables import require_file
 from bidsapp.numerics.ranges import Interval
@@ -21,12 +21,17 @@ def pair(files: list[File]) -> list[Input]:
     """An input for each run. What is wrong with one goes in its ``problem``; the rest go on."""
     versions: dict[tuple, list[File]] = {}
     for file in files:
-        identity = comparable(file.name.entities, without=_VERSION_ENTITIES)
+        identity = run_identity(file.name.entities)
         # Separate studies may use the same subject and task labels for their maps.
         study = file.dataset.root if file.kind is Kind.MAPS else None
-        versions.setdefault((file.kind, study, frozenset(identity.items())), []).append(file)
+        versions.setdefault((file.kind, study, identity), []).append(file)
     inheritance = Inheritance()
     return [_pair_one(candidates, inheritance) for candidates in versions.values()]
+
+
+def run_identity(entities: Entities) -> frozenset:
+    """What the versions of a run share."""
+    return frozenset(comparable(entities, without=_VERSION_ENTITIES).items())
 
 
 def _preference(file: File) -> tuple[bool, int, bool]:

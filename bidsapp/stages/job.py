@@ -36,8 +36,8 @@ class Job(Generic[Options]):
     by_name: bool = False
     """Whether the user asked for this stage with ``--stages``."""
     related_inputs: Mapping[str, tuple[Input, ...]] = field(default_factory=dict)
-    selected_inputs: tuple[Input, ...] = ()
-    """With ``--contrast``, the runs of every selected subject and task, to tell a slip from a
+    every_run: Iterable[Input] = ()
+    """With ``--contrast``, the runs of every subject and task, to tell a slip from a
     condition that only this job lacks."""
     device: str = "cpu"
     """``"cpu"`` or ``"cuda"``."""

@@ -1,5 +1,6 @@
 import errno
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 from bidsapp.cli.main import main
 from bidsapp.io import writing
+from tests.study import EVENTS
 
 
 def visible(results):
@@ -144,3 +146,29 @@ def test_the_input_is_never_written_to_and_foreign_folders_are_refused(trio):
     assert files() == before
     trio.out = trio.root / "derivatives" / "bidsapp"
     assert trio.run(*trio.flags) == trio.run(*trio.flags) == 0
+
+
+def test_array_jobs_accept_names_that_only_other_subjects_have(study):
+    study.add_run("sub-01_task-t", events=EVENTS + "140\t2\tc\n")
+    study.add_run("sub-01_task-u")
+    study.add_run("sub-02_task-t")
+    flags = ["--stages", "hrf", "--task-label", "t", "u", "--keep-conditions", "a", "b", "c"]
+    flags += ["--contrast", "ab=a - b", "ca=c - a"]
+    assert study.run(*flags) == 0
+    serial, study.out = study.results(), study.folder / "array"
+    for subject in ("01", "02"):
+        assert study.run(*flags, "--participant-label", subject) == 0
+    assert study.results() == serial
+    assert study.run(*flags, "slip=d", "--participant-label", "02") == 64
+    assert study.run("--task-label", "slip", "--participant-label", "02") == 18
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_full_work_folder_is_named(study):
+    study.add_run()
+
+    def limited():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        return study.run("--stages", "hrf")
+
+    assert in_child(limited) == 73

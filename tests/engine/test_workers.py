@@ -1,3 +1,4 @@
+import fcntl
 import os
 import signal
 import threading
@@ -95,9 +96,9 @@ def test_a_worker_with_several_threads_takes_one_subject_at_a_time(trio, monkeyp
     serial, running, most = rerun(trio, "serial", *trio.flags, "--nprocs", 1), set(), []
     run = UnitRunner.run
 
-    def counted(runner):
+    def counted(runner, **how):
         running.add(runner.unit.subject)
-        outcome = run(runner)
+        outcome = run(runner, **how)
         most.append(len(running))
         running.remove(runner.unit.subject)
         return outcome
@@ -107,6 +108,27 @@ def test_a_worker_with_several_threads_takes_one_subject_at_a_time(trio, monkeyp
         address = threaded.scheduler_address
         assert rerun(trio, "remote", *trio.flags, "--scheduler", address) == serial
     assert most == [1, 1, 1]
+
+
+def test_a_subject_that_another_job_has_does_not_hold_up_the_only_worker(trio, monkeypatch):
+    (log := trio.out / "sub-01" / "log").mkdir(parents=True)
+    trio.write(trio.out / "dataset_description.json", {"GeneratedBy": [{"Name": "bidsapp"}]})
+    say, finished = Console.say, []
+    with (
+        in_this_process(n_workers=1, threads_per_worker=1) as one,
+        (log / ".lock").open("w") as lock,
+    ):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+        def release_after_the_others(console, level, text):
+            say(console, level, text)
+            finished.extend([text[:6]] * ("done in" in text))
+            if len(finished) == 2:
+                fcntl.flock(lock, fcntl.LOCK_UN)
+
+        monkeypatch.setattr(Console, "say", release_after_the_others)
+        assert trio.run(*trio.flags, "--scheduler", one.scheduler_address) == 0
+    assert finished[2:] == ["sub-01"]
 
 
 def test_waiting_for_workers_is_said_and_a_lost_scheduler_is_an_error(trio, monkeypatch, capsys):
