@@ -129,12 +129,19 @@ def noise_variances(gram: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         inverse = np.linalg.inv(residual / level + NOISE_FLOOR * identity)
         precisions = inverse.diagonal() - (1 - freedom) / NOISE_FLOOR
         found = variances[known] * freedom[known] / np.maximum(precisions[known], 1e-12)
+        found = np.maximum(found, _least_variance(found))
         found /= np.median(found)
         settled = np.allclose(found, variances[known], rtol=0.02)
         variances[known] = found
         if settled:
             break
     return variances
+
+
+def _least_variance(variances: np.ndarray) -> float:
+    """A quiet site may weigh more, but not a few samples: near copies predict each other."""
+    rank = min(max(len(variances) // 5, 3), len(variances) // 2)
+    return float(np.sort(variances)[rank]) / 2
 
 
 def noise_weights(X: np.ndarray, covariates: np.ndarray, combination: Any = None) -> np.ndarray:

@@ -24,7 +24,7 @@ def cluster_table(
         [abs(np.linalg.det(p.affine)) if isinstance(p, Grid) else np.nan for p in domain.parts],
         [part.size for part in domain.parts],
     )
-    columns, labels = _clusters(values, domain, threshold)
+    columns, labels = clusters(values, domain, threshold)
     peaks = columns[_peak_rows(abs(values[columns]), domain.coordinates[columns], labels)]
     sizes = np.bincount(labels)
     table = pd.DataFrame(domain.coordinates[peaks], columns=["x", "y", "z"])
@@ -34,7 +34,7 @@ def cluster_table(
     )
 
 
-def _clusters(values: np.ndarray, domain: Domain, threshold: float) -> tuple[np.ndarray, ...]:
+def clusters(values: np.ndarray, domain: Domain, threshold: float) -> tuple[np.ndarray, ...]:
     """The columns beyond the threshold, and the cluster of each, numbered from 0."""
     columns, labels, found = [], [], 0
     for sign in (1, -1):

@@ -85,6 +85,13 @@ def test_free_rows_have_equal_uncorrelated_noise_and_none_of_the_covariates():
     np.testing.assert_allclose(flipped, signs[:, None] * (rows.rotation @ X), atol=1e-9)
 
 
+@pytest.mark.parametrize("own_share", [0, 0.3])
+def test_near_copies_and_empty_maps_do_not_outweigh_the_rest(own_share):
+    X = np.random.default_rng(0).normal(size=(COUNT, 500))
+    X[1], X[2] = X[0] + own_share * X[1], 0
+    assert noise_variances(X @ X.T, np.ones((COUNT, 1))).min() > 0.4
+
+
 def test_removing_the_means_of_sites_does_not_mix_them():
     rows, kept = uncorrelated_residuals(np.linalg.qr(np.vander(SITES, 3))[0], np.eye(COUNT))
     np.testing.assert_allclose(rows @ rows.T, np.eye(37), atol=1e-12)

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
 from bidsapp.methods.base import Estimator
-from bidsapp.methods.transport.foci import NoiseFloor, focus_width
+from bidsapp.methods.transport.foci import NoiseFloor, focus_width, without_specks
 from bidsapp.methods.transport.grid import GridCost, is_separable
 from bidsapp.methods.transport.kernel import Cost
 from bidsapp.methods.transport.patches import PatchCost
@@ -209,9 +209,11 @@ class Barycenter(Estimator):
         foci = floor.signed_foci(maps)
         mass = weights @ abs(maps).sum(axis=1, dtype=float)
         self.transported_ = float(weights @ abs(foci).sum(axis=1) / mass) if mass else 0.0
+        width = math.inf
         # Where the noise is transported too, less blur would turn it into speckle.
-        adapt = self.background_ and not self.blur
-        width = focus_width(foci, weights, domain) if adapt else math.inf
+        if self.background_ and not self.blur:
+            foci = without_specks(foci, floor.of_maps / self.background_, domain)
+            width = focus_width(foci, weights, domain)
         self.blur_ = self.blur or default_blur(domain, self.p, self.reach, width)
 
     def _solve_part(

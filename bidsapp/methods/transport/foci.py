@@ -12,11 +12,13 @@ from typing import Self
 import numpy as np
 
 from bidsapp.numerics.domain import Domain
+from bidsapp.numerics.peaks import clusters
 
 # Of the magnitude of a standard normal variable.
 NORMAL_MEDIAN = 0.6745
 NORMAL_MEAN = 0.7979
 
+FEW_ZEROS = 0.02
 LOCAL_FWHM = 8.0
 LARGEST_LOCAL_RISE = 3.0
 """Over a map's own level. Beyond it, what looks like noise is more likely a focus next door."""
@@ -26,6 +28,8 @@ LARGEST_LOCAL_RISE = 3.0
 class NoiseFloor:
     """The heights up to which values are noise."""
 
+    baselines: np.ndarray
+    """The level of each map from which heights count, so that an offset is no noise."""
     of_maps: np.ndarray
     of_locations: dict[int, np.ndarray]
     """For each sign."""
@@ -36,9 +40,12 @@ class NoiseFloor:
     ) -> Self:
         """Floors at this many standard deviations of the noise."""
         if not deviations:
-            return cls(np.zeros(len(maps)), dict.fromkeys((1, -1), np.zeros(domain.size)))
+            none = np.zeros(len(maps))
+            return cls(none, none, dict.fromkeys((1, -1), np.zeros(domain.size)))
+        baselines = np.array([_baseline(one) for one in maps])
+        maps = maps - baselines[:, None].astype(maps.dtype)
         local = {sign: deviations * _local_noise(-sign * maps, weights, domain) for sign in (1, -1)}
-        return cls(deviations * np.array([_noise(one) for one in maps]), local)
+        return cls(baselines, deviations * np.array([_noise(one) for one in maps]), local)
 
     def foci(self, maps: np.ndarray, sign: int, columns: slice = slice(None)) -> np.ndarray:
         """The magnitudes of one sign, shrunk by the non-negative garrote (Breiman 1995).
@@ -47,7 +54,11 @@ class NoiseFloor:
         makes no step at the edge of a focus.
         """
         foci, local = np.zeros(maps[:, columns].shape), self.of_locations[sign][columns]
-        for own, level, out in zip(maps[:, columns], self.of_maps, foci, strict=True):
+        for row, out in enumerate(foci):
+            # A map without values of this sign gives the barycenter none.
+            if not (sign * maps[row] > 0).any():
+                continue
+            own, level = maps[row, columns] - self.baselines[row], self.of_maps[row]
             floor = np.clip(local, level, LARGEST_LOCAL_RISE * level)
             above = np.flatnonzero(sign * own > floor)
             heights, floor = sign * own[above], floor[above]
@@ -56,6 +67,28 @@ class NoiseFloor:
 
     def signed_foci(self, maps: np.ndarray) -> np.ndarray:
         return self.foci(maps, 1) - self.foci(maps, -1)
+
+
+def _baseline(values: np.ndarray) -> float:
+    """Zero, which means no effect, unless the map's median lies beyond its noise.
+
+    A map that is cut off at zero, as a thresholded one is, keeps zero too.
+    """
+    median = float(np.median(values))
+    noise = _noise(values - median)
+    if abs(median) <= noise or np.mean(values == 0) > FEW_ZEROS:
+        return 0.0
+    return median - noise * (noise / median)
+
+
+def without_specks(foci: np.ndarray, noise: np.ndarray, domain: Domain) -> np.ndarray:
+    """The clusters that rise above what noise of each map's standard deviation reaches at all."""
+    kept, highest = np.zeros_like(foci), math.sqrt(2 * math.log(foci.size)) * noise
+    for own, least, out in zip(foci, highest, kept, strict=True):
+        columns, labels = clusters(own, domain, 0)
+        tall = columns[np.isin(labels, labels[abs(own[columns]) > least])]
+        out[tall] = own[tall]
+    return kept
 
 
 def _noise(values: np.ndarray) -> float:
@@ -79,7 +112,7 @@ def _local_noise(opposite: np.ndarray, weights: np.ndarray, domain: Domain) -> n
 def focus_width(foci: np.ndarray, weights: np.ndarray, domain: Domain) -> float:
     """The σ in mm of Gaussians that are as smooth as these foci; infinite if they have no slope.
 
-    It is measured on their squares, in which the specks that noise leaves count for little.
+    It is measured on their squares, in which the fringe that noise leaves counts for little.
     Between points a step h apart, the squares of Gaussians correlate exp(-h²/2σ²).
     """
     first, second = domain.edges.T

@@ -43,6 +43,23 @@ def test_foci_in_noise_keep_their_peak_and_mass(fwhm, lowest):
     assert 0.9 * planted < kept < own
 
 
+@pytest.mark.parametrize("offset", [-0.3, 0.2])
+def test_an_offset_is_no_noise(offset):
+    domain, maps, ideal = planted_group(0, voxel=4)
+    found = Barycenter(domain).fit(maps + offset).barycenter_ - offset
+    assert 0.9 < found.max() / ideal.max() < 1
+
+
+def test_positive_maps_with_dips_give_a_positive_barycenter():
+    domain, maps, _ = planted_group(0, voxel=4)
+    assert Barycenter(domain).fit(np.maximum(0.5 - maps, 0.01)).barycenter_.min() > 0
+
+
+def test_specks_of_noise_do_not_lower_the_blur():
+    maps = np.random.default_rng(0).normal(size=(8, BOX.size))
+    assert Barycenter(BOX).fit(maps).blur_ == 4
+
+
 def test_noise_that_is_stronger_in_one_place_makes_no_focus_there():
     maps = NOISE * (1 + 2 * focus(BOX, [30, 30, 30], 10))
     model, mean = Barycenter(BOX).fit(maps), maps.mean(axis=0)
