@@ -69,7 +69,8 @@ if grep -m 5 'could not create' "$scratch/imports"; then
 fi
 
 # Measured inside, since Docker may save its layers compressed.
-megabytes=$(inside ro sh -c 'du -sx --apparent-size -B 1000000 / 2>/dev/null | cut -f 1')
+size='du -sx --apparent-size -B 1000000 --exclude=/bids --exclude=/out /'
+megabytes=$(inside ro sh -c "$size 2>/dev/null | cut -f 1")
 echo "The demo ran in $image, which takes $megabytes MB: $work/bidsapp.tar"
 if [[ $EXTRAS != *cuda* ]] && ((megabytes > 1500)); then
     echo "The CPU image must stay under 1500 MB." >&2
