@@ -1,7 +1,8 @@
 """Folds that keep dependent samples together: whole groups, or blocks of time with a gap."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
+from scipy import sparse
 
 Fold = tuple[np.ndarray, np.ndarray]
 """The indices of the training samples and of the test samples, each in increasing order."""
@@ -13,6 +14,12 @@ class TooFewSamples(ValueError):
 
 def _fold(held_out: np.ndarray) -> Fold:
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+
+def group_averaging(codes: np.ndarray, dtype: DTypeLike = float) -> sparse.csr_array:
+    """The matrix that takes samples to the means of their groups, which are numbered from 0."""
+    shares = (1 / np.bincount(codes)).astype(dtype)[codes]
+    return sparse.csr_array((shares, (codes, np.arange(len(codes)))))
 
 
 def group_folds(groups: ArrayLike, max_folds: int | None = None) -> list[Fold]:

@@ -11,7 +11,8 @@ from scipy import ndimage, stats
 from bidsapp.methods.connectivity import ConnectomePrediction, EdgewiseTest, LinearShrinkage
 from bidsapp.methods.decoding import RidgeClassifier, RidgeRegressor, cross_decode
 from bidsapp.methods.inference import CDL, ECDL, MarginalTest
-from bidsapp.numerics.flipping import FreeRows, noise_variances, uncorrelated_residuals
+from bidsapp.numerics.flipping import FreeRows, uncorrelated_residuals
+from bidsapp.numerics.noise import noise_variances
 from tests.methods.connectivity.planted import draw, vary
 
 COUNT, SHAPE = 40, (8, 8, 5)

@@ -10,7 +10,7 @@ from scipy.linalg import orth
 from bidsapp.methods.base import Estimator
 from bidsapp.methods.connectivity import design
 from bidsapp.numerics.fanout import Mapper, RandomState, chunks
-from bidsapp.numerics.flipping import noise_weights
+from bidsapp.numerics.noise import noise_weights
 from bidsapp.numerics.ranges import Interval
 from bidsapp.numerics.significance import fdr_adjust, permutation_p
 
@@ -63,9 +63,9 @@ class EdgewiseTest(Estimator):
         if values.ndim != 2 or not values.size or not np.isfinite(values).all():
             raise ValueError("edges must be finite, with subjects in rows and edges in columns.")
         count = len(values)
-        nuisance = design.nuisance_basis(covariates, count)
-        weights = noise_weights(values, design.covariate_columns(covariates, count))[:, None]
-        nuisance = orth(weights * nuisance)
+        columns = design.covariate_columns(covariates, count)
+        weights = noise_weights(values, columns)[:, None]
+        nuisance = orth(weights * orth(columns))
         tested = _tested_basis(design.check_target(target, count), nuisance, weights)
         dof = count - nuisance.shape[1] - tested.shape[1]
         if dof < 2:

@@ -16,7 +16,8 @@ from bidsapp.methods.connectivity.series import LazyMap
 from bidsapp.methods.connectivity.shrinkage import PopulationShrinkage
 from bidsapp.numerics import spd
 from bidsapp.numerics.fanout import Mapper, RandomState
-from bidsapp.numerics.flipping import FreeRows, flipped_scores, noise_variances, ridge_hat
+from bidsapp.numerics.flipping import FreeRows, flipped_scores, ridge_hat
+from bidsapp.numerics.noise import noise_variances
 from bidsapp.numerics.ranges import Interval
 from bidsapp.numerics.ridge import fit_ridge
 from bidsapp.numerics.significance import permutation_p

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bidsapp.methods.decoding.features import standardise
-from bidsapp.numerics.flipping import noise_variances
+from bidsapp.numerics.noise import noise_variances
 
 
 class Covariates(NamedTuple):

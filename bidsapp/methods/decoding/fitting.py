@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
 
 from bidsapp.methods.decoding.base import Decoder
 from bidsapp.methods.decoding.covariates import Covariates, without_covariates
 from bidsapp.methods.decoding.scheme import Scheme
-from bidsapp.numerics.splits import Fold
+from bidsapp.numerics.splits import Fold, group_averaging
 
 
 @dataclass(frozen=True)
@@ -35,5 +34,4 @@ class Fitting:
         return scheme.in_order([self.fit(labels, fold)[0] for fold in scheme.folds])
 
     def group_means(self, values: np.ndarray) -> np.ndarray:
-        shares = (1 / np.bincount(self.groups)).astype(values.dtype)[self.groups]
-        return sparse.csr_array((shares, (self.groups, np.arange(len(shares))))) @ values
+        return group_averaging(self.groups, values.dtype) @ values

@@ -14,7 +14,9 @@ from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 
 from bidsapp.numerics.fanout import chunks
-from bidsapp.numerics.flipping import noise_weights, uncorrelated_residuals
+from bidsapp.numerics.flipping import uncorrelated_residuals
+from bidsapp.numerics.noise import noise_weights
+from bidsapp.numerics.splits import group_averaging
 
 MIN_ROWS = 4
 COLUMNS_PER_CHUNK = 2048
@@ -127,7 +129,7 @@ def _combine_groups(
 ) -> tuple[sparse.csr_array, np.ndarray]:
     """The weight of each sample in each row, and the group of each row."""
     sizes, samples = np.bincount(codes), np.arange(len(y))
-    averaging = sparse.csr_array((1 / sizes[codes], (codes, samples)))
+    averaging = group_averaging(codes)
     means = (averaging @ y)[codes]
     between = np.mean(means**2)
     if between > MOSTLY_BETWEEN or (between > MOSTLY_WITHIN and independent):

@@ -2,7 +2,9 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg, sparse
+from scipy import linalg
+
+from bidsapp.numerics.splits import group_averaging
 
 LONGEST_LAG = 3
 # The correlation of successive volumes.
@@ -73,8 +75,8 @@ def average_streaks(
     # One standard deviation of the number of streaks in a random order.
     if len(np.unique(streaks)) > by_chance - np.sqrt(len(y)) / 2:
         streaks = np.arange(len(y))
-    _, first, codes, sizes = np.unique(streaks, True, True, True)
-    averaging = sparse.csr_array((np.float32(1 / sizes[codes]), (codes, np.arange(len(codes)))))
+    _, first, codes = np.unique(streaks, return_index=True, return_inverse=True)
+    averaging = group_averaging(codes, np.float32)
     X, y, runs, filters = averaging @ X, y[first], runs[first], averaging @ filters
     lags = np.arange(filters.shape[1])
     colours = [filters, filters @ np.tril(linalg.toeplitz(SLOW_NOISE**lags))]
