@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from bidsapp.engine.provenance import source_name
 from bidsapp.engine.records import Record, folder_of, load_records
 from bidsapp.engine.request import Request
 from bidsapp.errors import NothingSelected, UsageError
@@ -44,20 +46,23 @@ class EveryRun:
 
     def __iter__(self) -> Iterator[Input]:
         yield from self.selected
+        yield from self._others
+
+    @cached_property
+    def _others(self) -> list[Input]:
         settings = self.request.settings
-        if named := settings.selection.participant_label:
-            everyone = replace(
-                settings, selection=replace(settings.selection, participant_label=())
-            )
-            runs = find_inputs(replace(self.request, settings=everyone)).runs
-            yield from (run for run in runs if run.subject not in named)
+        if not (named := settings.selection.participant_label):
+            return []
+        everyone = replace(settings, selection=replace(settings.selection, participant_label=()))
+        runs = find_inputs(replace(self.request, settings=everyone)).runs
+        return [run for run in runs if run.subject not in named]
 
 
 def find_inputs(request: Request) -> Catalogue:
     settings, selection = request.settings, request.settings.selection
     datasets = find_datasets(settings)
     filters = read_filters(selection.bids_filter_file)
-    results = [Dataset(settings.output_dir, {"GeneratedBy": [{"Name": "bidsapp"}]})] * (
+    results = [Dataset(settings.output_dir, {})] * (
         request.level == "group" and settings.output_dir.is_dir()
     )
     present = subjects_in(settings.bids_dir).union(*(d.subjects for d in datasets))
@@ -69,7 +74,7 @@ def find_inputs(request: Request) -> Catalogue:
             f"It has {listing(sorted(known, key=natural_key)) or 'none'}."
         )
 
-    files = [file for dataset in datasets for file in _data(dataset, named, tuple(Kind), filters)]
+    files = [file for dataset in datasets for file in _data(dataset, named, filters)]
     own = [file for dataset in results for file in index(dataset, named, _RESULTS, {})]
     records = _records(own)
     own = _finished(own, records)
@@ -82,7 +87,7 @@ def find_inputs(request: Request) -> Catalogue:
     except NothingSelected:
         if not named:
             raise
-        everyone = [f for dataset in datasets for f in _data(dataset, (), tuple(Kind), filters)]
+        everyone = [f for dataset in datasets for f in _data(dataset, (), filters)]
         check_labels(own + everyone, selection)
     files = select(files, selection)
     inputs = _selected_results(own, records, files, selection, filters) if own else []
@@ -96,10 +101,8 @@ def find_inputs(request: Request) -> Catalogue:
     return Catalogue(inputs, subjects, datasets, known - present, runs)
 
 
-def _data(
-    dataset: Dataset, subjects: Collection[str], kinds: Collection[Kind], filters: dict[str, Any]
-) -> list[File]:
-    files = index(dataset, subjects, kinds, filters)
+def _data(dataset: Dataset, subjects: Collection[str], filters: dict[str, Any]) -> list[File]:
+    files = index(dataset, subjects, tuple(Kind), filters)
     return _finished(files, _records(files)) if dataset.generator[0] == "bidsapp" else files
 
 
@@ -135,7 +138,7 @@ def _selected_results(
     matching = {file.path for file in select(filtered, selection)}
     selected, partly = {file.path.name for file in runs}, set()
     for path, record in records.items():
-        found = [source.rpartition("/")[2] in selected for source in record.sources]
+        found = [source_name(source) in selected for source in record.sources]
         if path not in matching and any(found):
             matching.add(path)
             partly |= set() if all(found) else {path}

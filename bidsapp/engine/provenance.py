@@ -68,6 +68,10 @@ def source_uri(path: Path, roots: dict[str, Path]) -> str:
     return f"bids:{name}:{path.relative_to(root).as_posix()}"
 
 
+def source_name(uri: str) -> str:
+    return uri.rpartition("/")[2]
+
+
 def is_gone(uri: str, roots: dict[str, Path]) -> bool:
     """Whether the datasets no longer have this source. A link without content still counts."""
     _, name, path = uri.split(":", 2)

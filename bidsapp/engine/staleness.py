@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 from bidsapp.engine.catalogue import Catalogue
-from bidsapp.engine.provenance import RUN_DIGESTS, is_gone, run_digests, source_roots
+from bidsapp.engine.provenance import RUN_DIGESTS, is_gone, run_digests, source_name, source_roots
 from bidsapp.engine.records import Record
 from bidsapp.engine.request import Request
 from bidsapp.errors import AppError, BadData
@@ -36,14 +35,13 @@ def orphans(
         return found
 
     for old in earlier:
-        gone = [uri for uri in old.sources if is_gone(uri, roots)]
-        if old.name in names or not gone:
+        if old.name in names or not (gone := [uri for uri in old.sources if is_gone(uri, roots)]):
             continue
         # Another task or session may come from another folder, unless it is here by a new name.
         selected = not sessions or old.entities.get("ses") in (None, *sessions)
         planned = selected and (old.stage, old.entities.get("task")) in tasks
         if planned or contents(old) & contents(*current):
-            yield old, _file_name(gone[0])
+            yield old, source_name(gone[0])
 
 
 class Staleness:
@@ -61,7 +59,7 @@ class Staleness:
         self._covered = {
             (result.kind, run_identity(name.entities))
             for result in self._results(catalogue.inputs)
-            for name in (parse_name(_file_name(uri)) for uri in result.metadata.get("Sources", []))
+            for name in (parse_name(source_name(uri)) for uri in result.metadata.get("Sources", []))
             if name.suffix == "bold"
         }
 
@@ -107,25 +105,21 @@ class Staleness:
         return {uri: made_from[uri] for uri in made_from if uri.split(":")[1] in self._roots}
 
     def _gone(self, result: Input) -> list[str]:
-        unseen = (uri for uri in self._sources(result) if _file_name(uri) not in self._runs)
-        return [_file_name(uri) for uri in unseen if is_gone(uri, self._roots)]
+        unseen = (uri for uri in self._sources(result) if source_name(uri) not in self._runs)
+        return [source_name(uri) for uri in unseen if is_gone(uri, self._roots)]
 
     def _changes(self, result: Input) -> Iterator[str]:
-        for uri, digests in self._sources(result).items():
-            if (name := _file_name(uri)) in self._runs:
-                yield from (f"{gone} was removed" for gone in self._gone(result))
-                now = self._digests(name)
-                if parts := [
-                    part for part in digests if now.get(part) not in (None, "", digests[part])
-                ]:
-                    yield f"changed {' and '.join(parts)} of {self._runs[name].name}"
+        made_from = {source_name(uri): digests for uri, digests in self._sources(result).items()}
+        seen = {name: digests for name, digests in made_from.items() if name in self._runs}
+        if seen:
+            yield from (f"{gone} was removed" for gone in self._gone(result))
+        for name, then in seen.items():
+            now = self._digests(name)
+            if parts := [part for part in then if now.get(part) not in (None, "", then[part])]:
+                yield f"changed {' and '.join(parts)} of {self._runs[name].name}"
 
     def _current_digests(self, name: str) -> dict[str, str]:
         with suppress(OSError):
             if self._opens_files and not self._runs[name].problem:
                 return run_digests(self._runs[name])
         return {}
-
-
-def _file_name(uri: str) -> str:
-    return Path(uri).name
